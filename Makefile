@@ -1,0 +1,64 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: demo test test-full lint drift export lab figures bench bench-memory bench-gpu
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[all]'
+	touch $@
+
+demo: .venv/installed
+	$(BIN)/fairtab demo
+
+# Two single-threaded workers beat one with two threads here: most of the time goes on imports.
+test: export OMP_NUM_THREADS = 1
+test: lint drift
+	FAIRTAB_CACHE="$$(mktemp -d)" $(BIN)/nbdev_test --n_workers 2
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
+
+test-full: export OMP_NUM_THREADS = 1
+test-full: test
+	$(BIN)/pytest -q --numprocesses 2 -m full
+
+lint: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy fairtab
+
+# Exports a copy from nothing, so that a stale or hand-edited module shows too.
+drift: .venv/installed
+	copy="$$(mktemp -d)" && trap 'rm -rf "$$copy"' EXIT && cp -R nbs settings.ini "$$copy" && \
+	(cd "$$copy" && nbdev_clean && nbdev_export) && \
+	diff -rq -x __pycache__ fairtab "$$copy/fairtab" && diff -rq -x .ipynb_checkpoints nbs "$$copy/nbs" || \
+	{ echo 'The package and the notebooks differ. Run `make export`.'; exit 1; }
+
+export: .venv/installed
+	$(BIN)/ruff format --quiet
+	$(BIN)/nbdev_clean
+	find fairtab -name '*.py' ! -name __init__.py -delete
+	$(BIN)/nbdev_export
+
+lab: .venv/installed
+	$(BIN)/jupyter lab nbs
+
+figures: .venv/installed
+	$(BIN)/fairtab figures
+
+# lm-evaluation-harness gets its own environment, which borrows torch and transformers from ours.
+.venv-lm-eval/installed: .venv/installed
+	$(BIN)/python -m venv .venv-lm-eval
+	$(BIN)/python -c "import site; print(*site.getsitepackages(), '$(CURDIR)', sep='\n')" \
+		> "$$(.venv-lm-eval/bin/python -c 'import site; print(site.getsitepackages()[0])')/fairtab.pth"
+	.venv-lm-eval/bin/pip install --quiet lm-eval
+	touch $@
+
+bench: .venv-lm-eval/installed
+	$(BIN)/python -m benchmarks.speed --lm-eval-python .venv-lm-eval/bin/python
+
+bench-memory: .venv/installed
+	$(BIN)/python -m benchmarks.growth
+
+bench-gpu: .venv/installed
+	$(BIN)/python -m benchmarks.gpu
