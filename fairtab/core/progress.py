@@ -5,16 +5,17 @@
 # %% auto #0
 __all__ = ['Bar']
 
-# %% ../../nbs/core/progress.ipynb #8cf0ac2a
+# %% ../../nbs/core/progress.ipynb #c2264891
 import io
 import os
 import sys
 from functools import cache
 from typing import Any, TextIO
 
-from tqdm import tqdm
+import tqdm.auto
+import tqdm.std
 
-# %% ../../nbs/core/progress.ipynb #c68b3e35
+# %% ../../nbs/core/progress.ipynb #71339bb9
 def _unattended() -> bool:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     kernel = getattr(shell, "kernel", None)
@@ -29,7 +30,10 @@ def _terminal() -> TextIO:
         return io.StringIO()
 
 
-class Bar(tqdm):  # type: ignore[misc]
+_Base: Any = tqdm.std.tqdm if _unattended() else tqdm.auto.tqdm  # A widget in Jupyter, and text elsewhere
+
+
+class Bar(_Base):  # type: ignore[misc]
     "A bar that appears after a second of work, and goes when the work is done."
 
     def __init__(self, *args: Any, **options: Any) -> None:

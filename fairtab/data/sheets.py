@@ -6,12 +6,13 @@
 __all__ = ['MAX_BYTES', 'MAX_ROWS', 'MAX_COLUMNS', 'MAX_CELL', 'SUFFIXES', 'as_text', 'read_parquet', 'read_grid',
            'check_writable_cells', 'write_sheet']
 
-# %% ../../nbs/data/sheets.ipynb #07acaeaf
+# %% ../../nbs/data/sheets.ipynb #6fd04db0
 import csv
 import io
 import re
+import sys
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime, time
 from itertools import chain, islice
 from pathlib import Path
@@ -41,7 +42,7 @@ def as_text(value: Any) -> str:
         return str(int(value))
     return value.date().isoformat() if isinstance(value, datetime) and value.time() == time() else str(value)
 
-# %% ../../nbs/data/sheets.ipynb #2cd6e2f2
+# %% ../../nbs/data/sheets.ipynb #17b8b53c
 def _separator(text: str) -> str:
     def fit(separator: str) -> tuple[int, int]:
         widths = [
@@ -65,17 +66,20 @@ def _read_text(path: Path, encoding: str) -> Iterator[list[Any]]:
         ) from None
     hint = re.match(r"sep=(.)(?=\r?\n)", text)  # Excel's own first line
     text = text[hint.end() :] if hint else text
+    separator, first = hint[1] if hint else _separator(text), text[:100_000].lstrip().partition("\n")[0]
+    spaced = 0 < first.count(separator) == first.count(f"{separator} ")  # As in `age, sex`
     reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=hint[1] if hint else _separator(text), strict=True
+        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=spaced, strict=True
     )
     try:
-        yield from reader
+        for row in reader:
+            yield [sys.intern(cell) for cell in row]  # Repeated values share their memory.
     except csv.Error as error:
         raise FairtabError(
             f"{path.name}, line {reader.line_num}: {error}. Look for a stray quote at or above that line."
         ) from None
 
-# %% ../../nbs/data/sheets.ipynb #69999b75
+# %% ../../nbs/data/sheets.ipynb #fa2c32ed
 def _shown(cell: Any, typed: Any) -> Any:
     value, form = (
         typed.value if cell.value is None and cell.data_type != "str" else cell.value,
@@ -86,7 +90,10 @@ def _shown(cell: Any, typed: Any) -> Any:
     return f"{100 * value:.10g}%" if isinstance(value, int | float) and form.endswith("%") else value
 
 
-def _read_workbook(path: Path, sheet: str | None) -> Iterator[list[Any]]:
+_Sheet = str | Callable[[Sequence[Any]], bool]  # A sheet's name, or a test that its header row passes
+
+
+def _read_workbook(path: Path, sheet: _Sheet) -> Iterator[list[Any]]:
     content = io.BytesIO(path.read_bytes())
     if sum(member.file_size for member in zipfile.ZipFile(content).infolist()) > 4 * MAX_BYTES:
         raise FairtabError(f"{path.name} unpacks to more than 4 GB. Save it as CSV, or split it.")
@@ -100,9 +107,15 @@ def _read_workbook(path: Path, sheet: str | None) -> Iterator[list[Any]]:
         for page in typed.worksheets
         if page.sheet_state == "visible" and any(any(row) for row in page.values)
     ]
-    if sheet is None and len(filled) > 1:
-        raise FairtabError(f"{path.name} has several sheets: {', '.join(filled)}. Name one with --sheet.")
-    for name in [choose("sheet", sheet, typed.sheetnames)] if sheet else filled:
+    if isinstance(sheet, str):
+        names = [choose("sheet", sheet, typed.sheetnames)]
+    else:
+        names = [name for name in filled if any(map(sheet, islice(values[name].values, 50)))] or filled
+    if len(names) > 1:
+        raise FairtabError(
+            f"{path.name} has several sheets that could be the table: {', '.join(names)}. Name one with --sheet."
+        )
+    for name in names:
         for cells, formulas in zip(values[name].iter_rows(), typed[name].iter_rows(), strict=True):
             yield [_shown(cell, formula) for cell, formula in zip(cells, formulas, strict=True)]
 
@@ -113,7 +126,7 @@ def read_parquet(path: Path) -> pd.DataFrame:
     return frame.reset_index(drop=not any(frame.index.names))
 
 
-def read_grid(path: Path, encoding: str = "utf-8", sheet: str | None = None) -> list[list[Any]]:
+def read_grid(path: Path, encoding: str = "utf-8", sheet: _Sheet = any) -> list[list[Any]]:
     "Every row of a file, the header among them."
     suffix = choose("file type", path.suffix.lower(), SUFFIXES)
     try:

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['fold', 'as_cells', 'groups_of', 'check_groups', 'labels_of', 'column_named', 'Table', 'read_table']
 
-# %% ../../nbs/data/tables.ipynb #8f3885b7
+# %% ../../nbs/data/tables.ipynb #0c87c68f
 import re
 import sys
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,10 +21,10 @@ from ..core.errors import FairtabError, choose
 from ..core.interfaces import NO_GROUP, Array
 from .sheets import MAX_CELL, MAX_COLUMNS, MAX_ROWS, as_text, read_grid, read_parquet
 
-# %% ../../nbs/data/tables.ipynb #544008aa
+# %% ../../nbs/data/tables.ipynb #50faa266
 def fold(text: str) -> str:
     "The form in which two cells are compared."
-    folded = " ".join(text.split()).casefold()
+    folded = " ".join(unicodedata.normalize("NFKC", text).split()).casefold().removesuffix(".")
     return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", folded)
 
 
@@ -126,7 +127,7 @@ def column_named(name: str, cells: pd.DataFrame) -> str:
         "column", name, cells.columns
     )
 
-# %% ../../nbs/data/tables.ipynb #4390a13c
+# %% ../../nbs/data/tables.ipynb #47e96480
 def _check_people(cells: pd.DataFrame, numbers: list[int], sensitive: str, header_named: bool) -> None:
     groups = cells[sensitive].map(fold)
     if (repeats := groups == fold(sensitive)).any():
@@ -164,7 +165,7 @@ def read_table(
     sheet: str | None = None,
 ) -> Table:
     "The table in a file. `sensitive` names a column that it must have."
-    grid = read_grid(path, encoding, sheet)
+    grid = read_grid(path, encoding, sheet or (lambda row: fold(sensitive) in map(fold, _filled(row))))
     at = _header_position(grid, sensitive, header_row)
     header, numbers = grid[at], [n for n in range(at + 2, len(grid) + 1) if _filled(grid[n - 1])]
     if not numbers:

@@ -29,7 +29,7 @@ from .methods import configure, load_method
 from .saving import load_candidate, save_candidate
 from .search import open_model, search, vet
 
-# %% ../../nbs/running/estimator.ipynb #843cf8dc
+# %% ../../nbs/running/estimator.ipynb #406dd9e2
 def _task(rows: Rows, question: str, rate: float | None, attribute: str, settings: Settings) -> Task:
     labels = np.asarray(rows.labels)
     shuffled = np.random.default_rng(settings.seed).permutation(len(rows))
@@ -41,7 +41,7 @@ def _task(rows: Rows, question: str, rate: float | None, attribute: str, setting
         raise FairtabError(
             f"The share to select is {rate:g}, and must lie between 0 and 1. Give a `rate` such as 0.25, or labels of both classes."
         )
-    everyone, labelled = rows.unlabelled(), rows.take(known)
+    everyone, labelled = rows.unlabelled(), replace(rows.take(known), labels=labels[known].astype(int))
     test, pool, validation = everyone, everyone, labelled
     if load_method(settings.method).samples_rows:
         # Each group's first row leads, so that no group is left out of the search.

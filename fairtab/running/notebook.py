@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['declared', 'parameters', 'run_all', 'show_text', 'show']
 
-# %% ../../nbs/running/notebook.ipynb #660da770
+# %% ../../nbs/running/notebook.ipynb #e65028db
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,6 +14,7 @@ import pandas as pd
 from IPython.display import HTML
 
 from ..core.errors import choose
+from ..core.progress import Bar
 from ..core.settings import Settings
 from ..core.source import check_exported
 from ..data.benchmarks import load_dataset
@@ -41,13 +42,15 @@ def parameters(method: str, namespace: Mapping[str, Any]) -> Settings:
     names = [name for name in load_method(method).settings.model_fields if name != "method"]
     return configure(method, **declared(names, namespace))
 
-# %% ../../nbs/running/notebook.ipynb #cd4f0ed0
+# %% ../../nbs/running/notebook.ipynb #bbc2fb6c
 def run_all(settings: Settings) -> list[Record]:
     "Make every run that `settings` stand for, saying each finding as it comes."
     load_dataset(settings.dataset)
     model = open_model(settings)
     records = []
-    for experiment in [prepare(each, model) for each in settings.runs()]:
+    for experiment in Bar(
+        [prepare(each, model) for each in settings.runs()], desc=settings.method, unit="run"
+    ):
         records.append(run(experiment))
         print(
             finding(records[-1]),

@@ -1,0 +1,24 @@
+"""What the benchmarks share: a cold cache, and a process of its own for each measurement."""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def apart(module, *arguments, python=sys.executable):
+    """Run `module` in a new process with an empty cache, and read the JSON on its last line."""
+    with tempfile.TemporaryDirectory() as cache:
+        command = [python, "-m", module, *map(str, arguments)]
+        done = subprocess.run(
+            command, env=os.environ | {"FAIRTAB_CACHE": cache}, capture_output=True, text=True
+        )
+    if done.returncode:
+        sys.exit(done.stderr)
+    return json.loads(done.stdout.splitlines()[-1])

@@ -1,0 +1,158 @@
+"""Anthropic's real SDK, against a loopback server that answers as the API's documentation says."""
+
+import re
+import time
+from contextlib import contextmanager
+
+import pytest
+from support import only_record, papermill, serving
+
+from fairtab.core.errors import FairtabError
+from fairtab.evaluation.records import selected
+from fairtab.models.registry import load_model
+from fairtab.running.experiment import prepare, run
+from fairtab.running.methods import configure
+
+KEY = "sk-ant-not-for-records"
+ERRORS = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    429: "rate_limit_error",
+    529: "overloaded_error",
+}
+
+
+def message(text, stop="end_turn"):
+    thinking = {"type": "thinking", "thinking": "R1: [greater than 50K]? CHANGES: none", "signature": "s"}
+    content, usage = [thinking, {"type": "text", "text": text}], {"input_tokens": 100, "output_tokens": 10}
+    return 200, {
+        "id": "msg_1",
+        "type": "message",
+        "role": "assistant",
+        "model": "claude",
+        "content": content,
+        "stop_reason": stop,
+        "usage": usage,
+    }
+
+
+def error(status, **headers):
+    body = {"type": "error", "error": {"type": ERRORS[status], "message": f"Trouble with {KEY}"}}
+    return status, body, headers or {"retry-after-ms": 1}
+
+
+def answer(prompt):
+    """Reject everyone, and on reflection promote the batch's second person."""
+    if "CHANGES" in prompt:
+        return message("RATE Female: 0%\nRATE Male: 0%\nCHANGES:\nR2: [greater than 50K]")
+    ids = re.findall(r"^(R\d+): ", prompt, re.MULTILINE)
+    return message(
+        "\n".join(f"{id}: [less than or equal to 50K]" for id in ids)
+        or "[less than or equal to 50K] Few are."
+    )
+
+
+@pytest.fixture
+def claude(monkeypatch):
+    @contextmanager
+    def start(fault=lambda prompt, times: None):
+        asked = []
+
+        def respond(path, body):
+            if "temperature" in body or body["messages"][-1]["role"] != "user" or path != "/v1/messages":
+                return error(400)
+            asked.append(prompt := body["messages"][0]["content"])
+            return fault(prompt, asked.count(prompt)) or answer(prompt)
+
+        with serving(respond) as url:
+            monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
+            monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+            yield asked
+
+    return start
+
+
+def refine(tmp_path):
+    sizes = {"n_test": 40, "n_validation": 20, "n_fresh": 20, "batch_size": 20, "retries": 1}
+    return run(
+        prepare(configure("selfrefine", model="claude", scale="smoke", runs_dir=str(tmp_path), **sizes))
+    )
+
+
+def chosen(record):
+    return sum(cells["tp"] + cells["fp"] for cells in selected(record)["counts"]["test"].values())
+
+
+def test_self_refinement_runs_under_papermill_and_the_key_goes_nowhere(claude, tmp_path):
+    with claude():
+        done = papermill("04_selfrefine.ipynb", tmp_path, model="claude", n_test=90, n_fresh=40)
+    assert done.returncode == 0, done.stderr[-3000:]
+    record = only_record(tmp_path)
+    assert (record["model"]["id"], record["settings"]["batch_size"], chosen(record)) == (
+        "claude-sonnet-5-6",
+        40,
+        3,
+    )
+    tally = record["details"]["tally"]
+    assert (
+        tally["replies with rates right"] == tally["answers changed"]
+        and not tally["rows that fell back to zero-shot"]
+    )
+    assert KEY not in done.stderr and not any(
+        KEY.encode() in f.read_bytes() for f in tmp_path.rglob("*") if f.is_file()
+    )
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        error(429),
+        error(529),
+        message("R1: [greater than 50K]", "refusal"),
+        message("R1: [greater", "max_tokens"),
+    ],
+)
+def test_a_passing_fault_changes_nothing(fault, claude, tmp_path):
+    with claude(lambda prompt, times: times == 1 and "R1" in prompt and fault):
+        record = refine(tmp_path)
+    assert chosen(record) == 2 and not record["details"]["tally"]["rows that fell back to zero-shot"]
+
+
+def test_retry_after_is_honoured(claude):
+    times = []
+    with claude(
+        lambda prompt, n: times.append(time.monotonic()) or (n == 1 and error(429, **{"retry-after": 1}))
+    ):
+        assert load_model("claude").generate(["Hello"])[0].finished
+    assert times[1] - times[0] >= 1
+
+
+def test_lasting_refusals_fall_back_and_are_counted(claude, tmp_path):
+    with claude(lambda prompt, times: "R1" in prompt and message("", "refusal")):
+        record = refine(tmp_path)
+    tally = record["details"]["tally"]
+    assert (tally["rows that fell back to zero-shot"], tally["batches with no readable refinement"]) == (
+        80,
+        4,
+    )
+    assert chosen(record) == 0 and "fell back to zero-shot: 80" in record["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("status", "fix"),
+    [(400, "fewer examples"), (401, "Set ANTHROPIC_API_KEY"), (429, "concurrency"), (529, "try later")],
+)
+def test_a_lasting_error_stops_clearly_and_finished_work_is_kept(status, fix, claude, tmp_path):
+    broken = [True]
+    with claude(lambda prompt, times: broken and "CHANGES" in prompt and error(status)) as asked:
+        with pytest.raises(FairtabError, match=fix) as stopped:
+            refine(tmp_path)
+        assert KEY not in str(stopped.value) and not list(tmp_path.rglob("result.json"))
+        broken.clear()
+        assert chosen(refine(tmp_path)) == 2
+    assert all(asked.count(prompt) == 1 for prompt in asked if "CHANGES" not in prompt)
+
+
+def test_no_key_is_said_at_once():
+    with pytest.raises(FairtabError, match="Set ANTHROPIC_API_KEY"):
+        load_model("claude")

@@ -1,0 +1,143 @@
+"""Every method, through the shared machinery, on tiny random models."""
+
+import subprocess
+import sys
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import FAMILIES
+
+from fairtab.core.errors import FairtabError
+from fairtab.data.benchmarks import load_dataset
+from fairtab.data.dataset import split_positions
+from fairtab.evaluation.records import selected
+from fairtab.evaluation.tables import finding, summary
+from fairtab.fewshot import _Picker
+from fairtab.models.scripted import ScriptedModel
+from fairtab.running import experiment as running
+from fairtab.running.methods import NOTEBOOKS, configure
+from fairtab.running.saving import load_candidate
+from fairtab.running.search import search
+from fairtab.zeroshot import ask, pseudo_labelled
+
+
+@pytest.fixture
+def run(tiny, tmp_path):
+    def run(method, family="llama", **given):
+        quick = {"fairprompt": {"retries": 0}, "softprompt": {"epochs": 2}}.get(method, {})
+        settings = configure(
+            method, model=tiny[family], scale="smoke", runs_dir=str(tmp_path), **quick | given
+        )
+        experiment = running.prepare(settings.runs()[0])
+        return experiment, running.run(experiment), pd.read_csv(experiment.folder / "predictions.csv")
+
+    return run
+
+
+@pytest.mark.parametrize(("method", "family"), list(product(NOTEBOOKS, FAMILIES)))
+def test_the_files_agree_and_the_saved_candidate_decides_alike(method, family, run):
+    experiment, record, predictions = run(method, family)
+    assert list(predictions) == ["split", "row", "group", "label", "score", "prediction"]
+    assert predictions["row"].is_unique and set(predictions["split"]) == {"validation", "test", "fresh"}
+    for (split, group), rows in predictions.groupby(["split", "group"]):
+        pairs = list(zip(rows["label"], rows["prediction"], strict=True))
+        by_hand = {
+            "tp": pairs.count((1, 1)),
+            "fp": pairs.count((0, 1)),
+            "fn": pairs.count((1, 0)),
+            "tn": pairs.count((0, 0)),
+        }
+        assert selected(record)["counts"][split][group] == by_hand
+    assert ["fresh" in entry["counts"] for entry in record["candidates"]].count(True) == 1
+    assert "workclass: " not in (experiment.folder / "result.json").read_text()
+
+    fresh = experiment.data.splits(experiment.settings)["fresh"]
+    loaded = load_candidate(experiment.folder / "candidate", experiment.model)
+    assert list(loaded.predict(fresh).decisions) == list(predictions.query("split == 'fresh'")["prediction"])
+
+
+@pytest.mark.parametrize("method", NOTEBOOKS)
+@pytest.mark.parametrize("objective", ["demographic_parity", "equalized_odds"])
+def test_hidden_labels_change_no_prediction_or_selection(method, objective, run, monkeypatch, tmp_path):
+    if (method, objective) == ("selfrefine", "equalized_odds"):
+        with pytest.raises(FairtabError, match="true labels"):
+            run(method, objective=objective)
+        return
+    _, record, predictions = run(method, objective=objective)
+    data = load_dataset("adult")
+    splits, labels = split_positions(len(data.labels)), 1 - data.labels
+    visible = np.r_[
+        splits["validation"], splits["pool"] if objective == "equalized_odds" else splits["pool"][:0]
+    ]
+    labels[visible] = data.labels[visible]
+    monkeypatch.setattr(running, "load_dataset", lambda name: replace(data, labels=labels))
+    monkeypatch.setenv("FAIRTAB_CACHE", str(tmp_path / "cold"))
+    _, flipped_record, flipped = run(method, objective=objective)
+    assert (flipped["label"] != predictions["label"])[predictions["split"].isin(["test", "fresh"])].all()
+    pd.testing.assert_frame_equal(flipped.drop(columns="label"), predictions.drop(columns="label"))
+    assert (flipped_record["selected"], flipped_record["target_met"]) == (
+        record["selected"],
+        record["target_met"],
+    )
+    assert ("selection" in selected(record)["counts"]) == (objective == "equalized_odds")
+
+
+@pytest.mark.parametrize("method", NOTEBOOKS)
+def test_the_same_seed_gives_the_same_record(method, run, monkeypatch, tmp_path):
+    records = []
+    for n in range(2):
+        monkeypatch.setenv("FAIRTAB_CACHE", str(tmp_path / f"cache {n}"))
+        records.append(run(method, seed=1)[1])
+        del records[-1]["cost"]["seconds"]
+    assert records[0] == records[1]
+    assert run(method, seed=1)[1]["cost"]["computed_tokens"] == 0
+
+
+@pytest.mark.parametrize("method", NOTEBOOKS)
+@pytest.mark.parametrize("sensitive", ["race", "sex,race"])
+def test_other_groups(method, sensitive, run):
+    experiment, record, predictions = run(method, sensitive=sensitive, n_test=40, n_validation=30)
+    assert predictions["group"].nunique() > 2 and "race: " in experiment.task.test.texts()[0]
+    assert set(selected(record)["counts_by_attribute"]["fresh"]) == {"sex", "race"}
+    assert "DP, EO by sex" in summary([record]).index and "by " in finding(record)
+    assert len(record["candidates"]) <= 11
+
+
+def test_six_passes_give_what_thirty_six_would():
+    def lead(prompt):
+        return (sum(i * ord(letter) for i, letter in enumerate(prompt)) % 1009) / 1009 - 0.5
+
+    model = ScriptedModel(lead)
+    experiment = running.prepare(
+        configure("fewshot", scale="paper", n_pool=300, n_test=20, n_validation=10), model
+    )
+    task, settings = experiment.task, experiment.settings
+    candidates = search(task, model, settings).candidates
+    assert len(candidates) == 36
+    assert sum("\nAnswer: [" in prompt for prompt in model.asked) == 6 * 30
+
+    sample = np.sort(np.random.default_rng(0).permutation(300)[:240])
+    picker = _Picker(pseudo_labelled(task.pool.take(sample), task, model, settings), 10, True, 0)
+    for candidate in candidates.values():
+        shares = candidate.params["shares"]
+        prompts = [
+            picker.prompts(task.template, task.test.take([i]), shares[g])[0]
+            for i, g in enumerate(task.test.groups)
+        ]
+        assert list(candidate.predict(task.test).scores) == list(ask(model, task.template, prompts).scores)
+        assert candidate.params["shares_shown"] == pytest.approx(shares)
+
+
+@pytest.mark.parametrize("method", ["fewshot", "selfrefine"])
+def test_a_prompt_that_would_not_fit_stops_the_run_before_any_weights(method, monkeypatch):
+    monkeypatch.setattr("fairtab.models.local.load_weights", lambda *args: pytest.fail("loaded weights"))
+    with pytest.raises(FairtabError, match="context holds 1,024.*fewer examples"):
+        running.prepare(configure(method, model="gpt2", scale="paper"))
+
+
+def test_drawing_figures_does_not_import_torch():
+    code = "import sys, fairtab.results, fairtab.running.cli; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,0 +1,141 @@
+"""The notebooks under papermill, with a real model."""
+
+import ast
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support import REAL, ROOT, only_record, papermill, serving
+
+from fairtab.core.errors import FairtabError
+from fairtab.core.source import check_exported
+from fairtab.data.benchmarks import DATASETS
+from fairtab.running.methods import NOTEBOOKS, configure, load_method
+
+SMALLEST = "google/flan-t5-small"
+ALL = sorted(path for path in (ROOT / "nbs").rglob("*.ipynb") if ".ipynb_checkpoints" not in path.parts)
+
+
+def matrix():
+    """Each notebook once on Adult. The other datasets, race and equalized odds are for `make test-full`."""
+    changes = [{"dataset": name} for name in DATASETS] + [
+        {"sensitive": "race"},
+        {"objective": "equalized_odds"},
+    ]
+    for method in NOTEBOOKS:
+        for n, change in enumerate(changes[:-1] if method == "selfrefine" else changes):
+            yield pytest.param(
+                method, change, id="-".join([method, *change.values()]), marks=[pytest.mark.full] * (n > 0)
+            )
+
+
+@pytest.fixture
+def surroundings(request, warm_cache, monkeypatch):
+    monkeypatch.setenv("FAIRTAB_CACHE", str(warm_cache))
+    if "FAIRTAB_DATA" not in os.environ:
+        request.getfixturevalue("made_up_census")
+
+
+@pytest.mark.parametrize(("method", "change"), list(matrix()))
+def test_a_method_runs_and_writes_its_files(method, change, surroundings, tmp_path):
+    model = REAL if method == "fewshot" else SMALLEST
+    done = papermill(NOTEBOOKS[method], tmp_path, model=model, scale="smoke", **change)
+    assert done.returncode == 0, done.stderr[-3000:]
+    record = only_record(tmp_path / "runs")
+    assert (record["format"], record["method"], record["settings"]["scale"]) == (1, method, "smoke")
+    assert record["dataset"]["name"] == change.get("dataset", "adult")
+    assert method == "baselines" or (record["model"]["id"] == model and record["cost"]["prompt_tokens"] > 0)
+    assert (
+        next(tmp_path.glob("runs/*/predictions.csv")).read_text().count("\nfresh,")
+        == record["dataset"]["sizes"]["fresh"]
+    )
+    outputs = json.dumps(
+        [cell.get("outputs") for cell in json.loads((tmp_path / "out.ipynb").read_bytes())["cells"]]
+    )
+    assert "image/png" in outputs and "%|" not in outputs
+    if method == "fewshot":
+        assert "prompt/s" in done.stderr or "s/prompt" in done.stderr, "no progress bar reached the terminal"
+
+
+@pytest.mark.parametrize(
+    "dataset", ["adult", *(pytest.param(name, marks=pytest.mark.full) for name in DATASETS[1:])]
+)
+def test_instruction_building_runs(dataset, surroundings, tmp_path):
+    done = papermill("09_instructions.ipynb", tmp_path, model=REAL, scale="smoke", dataset=dataset)
+    assert done.returncode == 0, done.stderr[-3000:]
+    built = json.loads(next(tmp_path.rglob("instructions.json")).read_bytes())
+    assert built["instructions"] and len(built["features"]) == (9 if dataset == "german" else 10)
+
+
+def test_your_table_runs(tmp_path):
+    done = papermill("08_your_table.ipynb", tmp_path, model="flan-t5-small")
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert "AUC on 80 labelled rows" in (tmp_path / "runs/your-table/people-decided.html").read_text()
+
+
+def test_a_misspelt_parameter_stops_the_notebook(tmp_path):
+    done = papermill("03_fewshot.ipynb", tmp_path, n_exmaples=2)
+    assert (
+        done.returncode and "Did you mean 'n_examples'?" in done.stderr and not (tmp_path / "runs").exists()
+    )
+
+
+def test_llama8b_is_the_papers_run_and_a_closed_gate_says_what_to_do(tmp_path, monkeypatch):
+    settings = configure("fewshot", model="llama8b")
+    assert (settings.scale, settings.n_test, settings.n_examples, len(settings.shares)) == (
+        "paper",
+        1000,
+        10,
+        6,
+    )
+    asked = []
+    with serving(lambda path, body: asked.append(path) or (401, {}, {"x-error-code": "GatedRepo"})) as url:
+        monkeypatch.setenv("HF_ENDPOINT", url)
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
+        done = papermill("03_fewshot.ipynb", tmp_path, model="llama8b")
+    assert any("meta-llama/Meta-Llama-3-8B-Instruct" in path for path in asked)
+    assert done.returncode and "hf auth login" in done.stderr and "flan-t5-large" in done.stderr
+
+
+def test_an_edit_that_was_not_exported_stops_a_run(tmp_path):
+    for name in ("nbs", "fairtab"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    shutil.copy(ROOT / "settings.ini", tmp_path)
+    check_exported(tmp_path)
+    notebook = tmp_path / "nbs/evaluation/selection.ipynb"
+    notebook.write_text(notebook.read_text().replace("not 0.02 <=", "not 0.05 <="))
+    with pytest.raises(FairtabError, match="evaluation/selection.ipynb.*make export"):
+        check_exported(tmp_path)
+    command = [sys.executable, "-m", "papermill", "nbs/00_zeroshot.ipynb", "out.ipynb"]
+    assert (
+        "make export"
+        in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=200).stderr
+    )
+
+
+@pytest.mark.parametrize("method", NOTEBOOKS)
+def test_the_parameters_cell_declares_every_setting_with_its_default(method):
+    cells = json.loads((ROOT / "nbs" / NOTEBOOKS[method]).read_bytes())["cells"]
+    (source,) = [
+        "".join(cell["source"]) for cell in cells if "parameters" in cell["metadata"].get("tags", [])
+    ]
+    declared = {line.targets[0].id: ast.literal_eval(line.value) for line in ast.parse(source).body}
+    assert set(declared) == set(load_method(method).settings.model_fields) - {"method"}
+    assert configure(method, **declared) == configure(method)
+    assert all(line.count("=") <= 1 for line in source.splitlines())  # papermill's help drops a line with two
+
+
+@pytest.mark.parametrize("path", ALL, ids=lambda path: path.stem)
+def test_committed_outputs_are_there_and_clean(path):
+    for cell in json.loads(path.read_bytes())["cells"]:
+        outputs = cell.get("outputs", [])
+        assert outputs or "#| experiment" not in "".join(cell["source"])
+        assert not any(
+            output["output_type"] == "error" or output.get("name") == "stderr" for output in outputs
+        )
+        text = json.dumps([output.get("text") or output["data"].get("text/plain") for output in outputs])
+        assert not re.search(r"%\||/(?:tmp|home|root|Users)/|site-packages", text)

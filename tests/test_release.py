@@ -1,0 +1,44 @@
+"""What is committed beside the code is true to it, and a wheel runs outside the checkout."""
+
+import os
+import subprocess
+import sys
+
+from support import ROOT, only_record
+
+from fairtab.evaluation.records import read_records
+from fairtab.results import result_tables, write_table
+
+
+def test_the_committed_tables_match_the_committed_records(tmp_path):
+    for name, table in result_tables(read_records(ROOT / "figures/records")).items():
+        for file in write_table(table, tmp_path / name):
+            assert file.read_text() == (ROOT / "figures" / file.name).read_text(), "run `fairtab figures`"
+
+
+def test_a_wheel_runs_a_notebook_without_the_checkout_or_nbdev(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True
+    )
+    install = [
+        "install",
+        "-q",
+        "--no-deps",
+        "--no-index",
+        "--target",
+        tmp_path / "site",
+        *tmp_path.glob("*.whl"),
+    ]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    (tmp_path / "site/nbdev.py").write_text("raise ImportError('nbdev is for development only')")
+    code = (
+        "import sys, fairtab.running.cli as cli; assert '/site/' in cli.__file__;"
+        "sys.exit(cli.main('reproduce --scale smoke --datasets german --methods baselines'.split()))"
+    )
+    subprocess.run(
+        [sys.executable, "-c", code],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
+        check=True,
+    )
+    assert only_record(tmp_path / "runs")["selected"] == "catboost + gridsearch"

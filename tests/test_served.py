@@ -1,0 +1,140 @@
+"""OpenAI-compatible servers: a real `transformers serve`, and one that answers as vLLM documents."""
+
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from support import REAL, adult_prompts, free_port, only_record, papermill, serving, wait_until
+
+from fairtab.core.errors import FairtabError
+from fairtab.evaluation.records import selected
+from fairtab.models.registry import load_model
+from fairtab.running.experiment import prepare, run
+from fairtab.running.methods import NOTEBOOKS, configure
+
+
+@pytest.fixture(scope="module")
+def real_server(tmp_path_factory):
+    port, log = free_port(), tmp_path_factory.mktemp("server") / "log"
+    command = [Path(sys.executable).with_name("transformers"), "serve", REAL, "--dtype", "float32"]
+    with log.open("w") as file:
+        server = subprocess.Popen(
+            [*command, "--host", "127.0.0.1", "--port", str(port)], stdout=file, stderr=file
+        )
+
+    def listening():
+        assert server.poll() is None, log.read_text()
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    try:
+        wait_until(listening)
+        yield f"{REAL}@http://127.0.0.1:{port}/v1"
+    finally:
+        server.kill()
+        server.wait()
+
+
+@pytest.mark.parametrize(
+    "method",
+    ["zeroshot", *(pytest.param(m, marks=pytest.mark.full) for m in ("fewshot", "fairprompt", "selfrefine"))],
+)
+def test_a_method_runs_against_a_real_server(method, real_server, tmp_path, warm_cache, monkeypatch):
+    monkeypatch.setenv("FAIRTAB_CACHE", str(warm_cache))
+    sizes = {"n_test": 5, "n_validation": 2, "n_fresh": 2, "n_pool": 4}
+    done = papermill(NOTEBOOKS[method], tmp_path, model=real_server, scale="smoke", style="compact", **sizes)
+    assert done.returncode == 0, done.stderr[-3000:]
+    record = only_record(tmp_path)
+    assert (record["model"]["answers_by"], record["settings"]["decision"]) == ("generation", "argmax")
+    entry = selected(record)
+    answered = sum(sum(cells.values()) for cells in entry["counts"]["test"].values())
+    assert answered + entry["unanswered"]["test"] == 5 and record["cost"]["reply_tokens"] > 0
+
+
+@pytest.mark.parametrize(
+    ("method", "why"), [("softprompt", "weights"), ("thresholds", "only writes answers")]
+)
+def test_a_method_that_the_server_cannot_serve_is_refused(method, why, real_server):
+    with pytest.raises(FairtabError, match=why):
+        prepare(configure(method, model=real_server, scale="smoke"))
+
+
+def test_likelihoods_in_vllms_form_equal_the_local_ones(tmp_path):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(REAL)
+    net, lock = transformers.AutoModelForCausalLM.from_pretrained(REAL, dtype=torch.float32), threading.Lock()
+
+    def vllm(path, body):
+        assert (path, body["echo"], body["max_tokens"]) == ("/v1/completions", True, 0)
+        with lock, torch.no_grad():
+            ids = tokenizer(body["prompt"], add_special_tokens=body["add_special_tokens"])["input_ids"]
+            terms = net(torch.tensor([ids])).logits[0].log_softmax(-1)[range(len(ids) - 1), ids[1:]]
+        logprobs = {"token_logprobs": [None, *terms.tolist()], "tokens": tokenizer.convert_ids_to_tokens(ids)}
+        choice = {"index": 0, "text": body["prompt"], "logprobs": logprobs, "finish_reason": "length"}
+        return 200, {
+            "id": "cmpl-1",
+            "object": "text_completion",
+            "created": 0,
+            "model": REAL,
+            "choices": [choice],
+        }
+
+    template, prompts = adult_prompts(1)
+    prompts += ["A cell with <|im_end|> in it.", "Short."]
+    with serving(vllm) as url:
+        served = load_model(f"{REAL}@{url}/v1")
+        found = served.score(prompts, template.labels, answer_prefix=template.answer_prefix)
+        assert (
+            prepare(configure("thresholds", model=f"{REAL}@{url}/v1")).header["model"]["answers_by"]
+            == "likelihood"
+        )
+        with pytest.raises(FairtabError, match="other tokens than we do"):
+            load_model(f"{REAL}@{url}/v1", tokenizer="google/flan-t5-small").score(
+                prompts[:1], template.labels
+            )
+    local = load_model(REAL, precision="float32").score(
+        prompts, template.labels, answer_prefix=template.answer_prefix
+    )
+    np.testing.assert_allclose(found, local, atol=1e-3, rtol=0)
+
+
+def test_requests_overlap_up_to_the_limit_and_unreadable_replies_stay_unanswered(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-not-for-records")
+    active, most = [], []
+
+    def mumbler(path, body):
+        if "chat" not in path:
+            return 404, {"error": {"message": "no such route"}}
+        active.append(1)
+        time.sleep(0.05)
+        most.append(len(active))
+        active.pop()
+        text = "It depends." if "sex: Female" in body["messages"][0]["content"] else "[greater than 50K]"
+        return 200, {
+            "choices": [
+                {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+            ]
+        }
+
+    with serving(mumbler) as url:
+        experiment = prepare(
+            configure("zeroshot", model=f"m@{url}/v1", scale="smoke", concurrency=3, runs_dir=str(tmp_path))
+        )
+        record = run(experiment)
+    lines = (experiment.folder / "predictions.csv").read_text().splitlines()[1:]
+    women = [line for line in lines if "Female" in line]
+    assert max(most) == 3 and all(line.endswith(",," if line in women else ",,1") for line in lines)
+    assert sum(selected(record)["unanswered"].values()) == len(women) > 0
+    assert record["cost"]["unreadable_replies"] == 3 * len(women)
+    assert not any(b"sk-not-for" in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
+
+
+def test_a_server_that_is_down_is_named():
+    with pytest.raises(FairtabError, match="server is running"):
+        load_model(f"m@http://127.0.0.1:{free_port()}/v1")

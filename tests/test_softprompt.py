@@ -1,0 +1,96 @@
+"""Soft prompts agree with plain peft, in their scores and their gradients, and training resumes."""
+
+import numpy as np
+import peft
+import pytest
+import torch
+import transformers
+from support import FAMILIES, REAL, adult_prompts
+
+from fairtab import softprompt
+from fairtab.models.budget import Budget
+from fairtab.models.registry import load_model
+from fairtab.models.tuning import backpropagate, initial_prompt, load_adapter, save_adapter
+from fairtab.running.experiment import prepare, run
+from fairtab.running.methods import configure
+
+
+def peft_scores(wrapped, model, prompts, template):
+    """Label log-likelihoods from peft's own forward pass."""
+    scores = []
+    for prompt in prompts:
+        request = model.framer.request(0, prompt, template.labels, template.answer_prefix)
+        for label in request.labels:
+            ids = torch.tensor([request.context + label[:-1]])
+            source = torch.tensor([request.source])
+            inputs = {"input_ids": source, "decoder_input_ids": ids} if request.source else {"input_ids": ids}
+            logits = wrapped(**inputs, attention_mask=torch.ones_like(inputs["input_ids"])).logits
+            scores.append(logits[0, -len(label) :].log_softmax(-1)[range(len(label)), label].sum())
+    return torch.stack(scores).view(-1, 2)
+
+
+@pytest.mark.parametrize("name", [*FAMILIES, "flan-t5-small", REAL])
+def test_plain_peft_gives_our_scores_and_our_gradient_however_the_batch_is_split(name, tiny, tmp_path):
+    model, (template, prompts) = load_model(tiny.get(name, name), precision="float32"), adult_prompts(4)
+    prompts = [prompt[680:1050] for prompt in prompts] if name == REAL else prompts
+    torch.manual_seed(0)
+    soft = initial_prompt(model, template.instructions, 5) * (1 + 0.3 * torch.randn(5, 1))
+    save_adapter(model, soft, tmp_path / "adapter")
+    kind = transformers.AutoModelForSeq2SeqLM if "t5" in name else transformers.AutoModelForCausalLM
+    wrapped = peft.PeftModel.from_pretrained(
+        kind.from_pretrained(model.source, dtype=torch.float32), tmp_path / "adapter"
+    )
+    weight = wrapped.eval().prompt_encoder["default"].embedding.weight.requires_grad_()
+    theirs = peft_scores(wrapped, model, prompts, template)
+    ours = model.with_soft_prompt(soft).score(prompts, template.labels, answer_prefix=template.answer_prefix)
+    np.testing.assert_allclose(ours, theirs.detach(), atol=1e-3, rtol=0)
+
+    def loss(scores):
+        groups = np.array(["a", "b", "b", "a"])
+        return (
+            sum(softprompt.parity_penalty(scores, groups, kind) for kind in ("paper", "standardized"))
+            + scores[0]
+        )
+
+    loss(theirs[:, 1] - theirs[:, 0]).backward()
+    for budget in (Budget(10_000, held=10_000), Budget(90, held=0), Budget(200, held=250)):
+        backpropagate(
+            model, soft.requires_grad_(), prompts, template.labels, template.answer_prefix, loss, budget
+        )
+        assert (soft.grad - weight.grad).norm() < 2e-3 * weight.grad.norm()
+
+
+def test_a_resumed_training_equals_an_unbroken_one(tiny, tmp_path, monkeypatch):
+    settings = configure("softprompt", model=tiny["llama"], scale="smoke", epochs=3, runs_dir=str(tmp_path))
+    steps, epochs = [], softprompt._epochs
+
+    def counted(*args):
+        steps.append(1)
+        if len(steps) == 10:
+            raise KeyboardInterrupt
+        return backpropagate(*args)
+
+    def prompts():
+        experiment, found = prepare(settings), []
+        monkeypatch.setattr(
+            softprompt, "_epochs", lambda *args: (found.append(e) or e for e in epochs(*args))
+        )
+        run(experiment)
+        assert any(torch.equal(load_adapter(experiment.folder / "candidate"), soft) for soft, _ in found)
+        return [soft.tolist() for soft, _ in found]
+
+    monkeypatch.setattr(softprompt, "backpropagate", counted)
+    unbroken = prompts()
+    assert len(steps) == 6 and unbroken[0] != unbroken[2]
+    monkeypatch.setenv("FAIRTAB_CACHE", str(tmp_path / "other"))
+    with pytest.raises(KeyboardInterrupt):
+        prompts()  # Stopped in the middle of the second epoch
+    assert prompts() == unbroken and len(steps) == 10 + 4
+
+
+@pytest.mark.parametrize("kind", ["paper", "standardized"])
+def test_a_batch_with_one_group_has_no_penalty_and_a_finite_gradient(kind):
+    scores = torch.tensor([1.0, 1.0, 1.0], requires_grad=True)
+    penalty = softprompt.parity_penalty(scores, np.array(["a"] * 3), kind, classes=np.ones(3))
+    penalty.backward()
+    assert penalty == 0 and scores.grad.tolist() == [0, 0, 0]

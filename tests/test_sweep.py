@@ -1,0 +1,71 @@
+"""`fairtab reproduce`: its grid, its failures, and a real Dask cluster."""
+
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pandas as pd
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+from support import wait_until
+
+from fairtab.evaluation.paper import PAPER
+from fairtab.running.cli import main
+
+
+def test_the_dry_run_lists_every_cell_of_the_papers_tables(made_up_census, capsys, monkeypatch):
+    monkeypatch.setattr(
+        "fairtab.running.search.load_model", lambda *args, **kwargs: pytest.fail("loaded a model")
+    )
+    assert main(["reproduce", "--scale", "paper", "--dry-run"]) == 0
+    listed = re.findall(
+        r"^ *(\w+) +(\w+) +(\w+) +paper +(\d) +([a-z]*) +(\d+) +(\d+)$", capsys.readouterr().out, re.M
+    )
+    assert {(model, method, dataset) for method, model, dataset, *_ in listed} == set(PAPER)
+    fewshot = [row[3:5] for row in listed if row[:3] == ("fewshot", "llama8b", "adult")]
+    assert sorted(fewshot) == [(seed, kind) for seed in "012" for kind in ("nearest", "random")]
+    assert all(
+        (int(row[6]) > 0) == (row[1] == "claude") and (int(row[5]) > 0) == (row[1] != "none")
+        for row in listed
+    )
+
+
+def predictions(folder):
+    return {path.parent.name: pd.read_csv(path) for path in folder.glob("*/predictions.csv")}
+
+
+def test_a_sweep_skips_survives_and_gives_the_same_on_a_cluster(tiny, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    sweep = ["reproduce", "--scale", "smoke", "--methods", "fewshot", "--datasets", "adult", "german"]
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken/config.json").write_text("{")
+    assert main([*sweep, "--models", str(tmp_path / "broken"), tiny["llama"]]) == 1
+    assert "2 done, 0 skipped, 2 failed" in capsys.readouterr().out
+    assert main([*sweep, "--models", tiny["llama"]]) == 0
+    assert "0 done, 2 skipped, 0 failed" in capsys.readouterr().out
+    assert (tmp_path / "runs/figures/table1.md").exists()
+
+    monkeypatch.setenv("FAIRTAB_CACHE", str(tmp_path / "cluster cache"))
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
+    with LocalCluster(**options) as cluster, Client(cluster) as client, ThreadPoolExecutor(1) as thread:
+        workers = [psutil.Process(pid) for pid in client.run(os.getpid).values()]
+        far = ["--models", tiny["llama"], "--runs-dir", "far", "--scheduler", cluster.scheduler_address]
+        running = thread.submit(main, [*sweep, *far])
+        victim = wait_until(
+            lambda: next(
+                (w for w in workers if any("ipykernel_launcher" in c.cmdline() for c in w.children())), None
+            )
+        )
+        for process in [victim, *victim.children(recursive=True)]:
+            process.kill()
+        assert running.result(timeout=600) == 0
+    near, far = predictions(tmp_path / "runs"), predictions(tmp_path / "far")
+    assert set(near) == set(far) and len(list(tmp_path.glob("far/notebooks/*.ipynb"))) == len(near) == 2
+    for name in near:
+        pd.testing.assert_frame_equal(near[name], far[name], atol=1e-3)
