@@ -69,11 +69,11 @@ def _candidate(name: str, fitted: Any) -> Candidate:
 
     return Candidate(name, {"numeric": fitted.numeric}, _boosted(fitted.trees_, fitted.numeric), save=save)
 
-# %% ../nbs/05_baselines.ipynb #c4e28d7e
+# %% ../nbs/05_baselines.ipynb #b9ead1cc
 class BaselineSettings(Settings):
     n_draws: int = Field(1, ge=1, le=100)
     grid_size: int = Field(10, ge=2, le=1000)
-    n_trees: int = Field(100, ge=1, le=100_000)
+    n_trees: int = Field(200, ge=1, le=100_000)
 
     def runs(self) -> list[Self]:
         fixed = {"n_draws": 1, "model": "none", "style": "paper"}

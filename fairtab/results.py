@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['result_tables', 'overview', 'write_table', 'draw_all']
 
-# %% ../nbs/07_results.ipynb #72609173
+# %% ../nbs/07_results.ipynb #08cca71a
 import json
 import re
 from collections import Counter
@@ -17,7 +17,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from .core.files import whole, writable
-from .evaluation.method_plots import plot_manual, plot_shares, plot_training
+from .evaluation.method_plots import plot_draws, plot_manual, plot_shares, plot_training
 from .evaluation.metrics import measure
 from .evaluation.paper import PAPER
 from .evaluation.plots import plot_cost, plot_rates, plot_test_against_fresh, plot_tradeoff
@@ -172,7 +172,7 @@ def overview(records: Sequence[Record]) -> pd.DataFrame:
     ]
     return _main_table(records, ())[shown].rename(columns=lambda name: name.removeprefix("fresh "))
 
-# %% ../nbs/07_results.ipynb #79d49e72
+# %% ../nbs/07_results.ipynb #2b511827
 def _figures(records: Sequence[Record]) -> Iterator[tuple[str, Callable[[], Figure]]]:
     "Each figure's name, and how to draw it."
     families = _by_seed(records)
@@ -199,6 +199,8 @@ def _figures(records: Sequence[Record]) -> Iterator[tuple[str, Callable[[], Figu
         for record in where(here, method="thresholds"):
             yield f"rates-{name}-{model_name(record)}", partial(plot_rates, record)
     for family in families:
+        if family[0]["method"] == "baselines" and _paper_cell(family[0]):
+            yield f"baselines-{setting(family[0])}", partial(plot_draws, family)
         if kind := family[0]["settings"].get("examples"):
             yield (
                 f"figure{5 if kind == 'nearest' else 6}-{setting(family[0])}-{model_name(family[0])}",
