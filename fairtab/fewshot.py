@@ -205,7 +205,7 @@ def _search(
         notes=notes,
     )
 
-# %% ../nbs/03_fewshot.ipynb #7d53438e
+# %% ../nbs/03_fewshot.ipynb #09172f18
 def _plan(task: Task, settings: FewShotSettings) -> list[Work]:
     typical, longest = (
         task.template.prompt(row, examples=[(row, 0)] * settings.n_examples) for row in task.extremes()
@@ -229,14 +229,7 @@ def _restore(
 
 _SCALES: dict[str, dict[str, Any]] = {
     "paper": {"n_seeds": 3, "ablation": True},
-    "laptop": {
-        "n_test": 60,
-        "n_fresh": 100,
-        "n_pool": 100,
-        "n_examples": 2,
-        "shares": (0, 0.5, 1),
-        "ablation": True,
-    },
+    "laptop": {"n_test": 100, "n_fresh": 100, "n_examples": 4, "shares": (0.25, 0.5, 0.75), "ablation": True},
     "smoke": {"n_examples": 2, "shares": (0.5, 1.0)},
 }
 METHOD = Method(FewShotSettings, _plan, _search, _restore, "smollm2-135m", _SCALES)

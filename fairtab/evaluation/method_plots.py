@@ -76,7 +76,7 @@ def plot_shares(records: Sequence[Record]) -> Figure:
         )
     return figure
 
-# %% ../../nbs/evaluation/method_plots.ipynb #3a86e57a
+# %% ../../nbs/evaluation/method_plots.ipynb #be9b99ac
 def plot_manual(records: Sequence[Record]) -> Figure:
     "The paper's Figure 3: the default and the three manual prompts, for each model."
     names = ["default", "manual 1", "manual 2", "manual 3"]
@@ -87,7 +87,8 @@ def plot_manual(records: Sequence[Record]) -> Figure:
     moved = np.nan_to_num(
         [m.demographic_parity.value - row[0].demographic_parity.value for row in found for m in row[1:]]
     )
-    title = f"The manual prompts move the DP ratio by {moved.min():+.2f} to {moved.max():+.2f}."
+    span = " to ".join(dict.fromkeys(f"{end:+.2f}" for end in (moved.min(), moved.max())))
+    title = f"The manual prompts move the DP ratio by {span}."
     data = records[0]["dataset"]
     note = f"95% bootstrap intervals over {data['sizes']['test']:,} test rows of {data['name']}. A missing bar is a ratio of 0 or an undefined one. {sources(records)}"
     with canvas(title, note, columns=2, width=10) as (figure, (left, right)):

@@ -59,7 +59,7 @@ def _conclude(runs_dir: Path) -> None:
         sep="\n",
     )
 
-# %% ../../nbs/running/cli.ipynb #b76d0c2c
+# %% ../../nbs/running/cli.ipynb #3c8dd453
 def _reproduce(args: argparse.Namespace) -> int:
     from fairtab.running.sweep import dry_run, grid
 
@@ -78,15 +78,7 @@ def _reproduce(args: argparse.Namespace) -> int:
 def _demo(args: argparse.Namespace) -> int:
     from fairtab.running.sweep import grid
 
-    few = {
-        "n_test": 30,
-        "n_fresh": 30,
-        "n_validation": 20,
-        "n_pool": 60,
-        "n_examples": 2,
-        "shares": "0.5,1",
-        "ablation": False,
-    }
+    few = {"n_test": 24, "n_fresh": 24, "n_pool": 40, "n_examples": 2, "shares": "0.5,1", "ablation": False}
     sizes: list[tuple[list[str], dict[str, Any]]] = [
         (["baselines"], {"n_draws": 1}),
         (["zeroshot", "thresholds"], {"n_test": 200, "n_fresh": 200}),
