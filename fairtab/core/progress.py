@@ -15,7 +15,7 @@ from typing import Any, TextIO
 import tqdm.auto
 import tqdm.std
 
-# %% ../../nbs/core/progress.ipynb #71339bb9
+# %% ../../nbs/core/progress.ipynb #95d70617
 def _unattended() -> bool:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     kernel = getattr(shell, "kernel", None)
@@ -26,8 +26,10 @@ def _unattended() -> bool:
 def _terminal() -> TextIO:
     try:  # A kernel's `fileno` is that of the terminal that started it.
         return os.fdopen(sys.stderr.fileno(), "w", encoding="utf-8", closefd=False)
-    except io.UnsupportedOperation:
-        return io.StringIO()
+    except (
+        io.UnsupportedOperation
+    ):  # It has not taken the stream over, so the process's own still leads there.
+        return sys.__stderr__ or io.StringIO()
 
 
 _Base: Any = tqdm.std.tqdm if _unattended() else tqdm.auto.tqdm  # A widget in Jupyter, and text elsewhere
