@@ -74,7 +74,7 @@ def harness(model, size):
 
 
 def ours(model, size):
-    return lambda prompts: model.score(prompts, *ANSWER)[:, 0]
+    return lambda prompts: model.score(prompts, TEMPLATE.labels, answer_prefix=TEMPLATE.answer_prefix)[:, 0]
 
 
 def peft_step(model, size):

@@ -18,17 +18,14 @@ def main():
     other_python = parser.parse_args().lm_eval_python
     # A job is (workload, rows, batch). The others share nothing between rows, so a few give their speed.
     zero, ten = "zero-shot", "10 examples"
+    padded = [(zero, 16, 2), (zero, 16, 4), (zero, 16, 16), (ten, 4, 2), (ten, 4, 4)]
     plan = [
-        ("transformers, a pass a row", "transformers_in_batches", [(zero, 16, 1), (ten, 4, 1)]),
-        (
-            "transformers, padded",
-            "transformers_in_batches",
-            [(zero, 16, n) for n in (2, 4, 16)] + [(ten, 4, 2), (ten, 4, 4)],
-        ),
-        ("fairtab", "ours", [(zero, 200, 0), (ten, 12, 0)]),
         ("lm-evaluation-harness", "harness", [(zero, 8, 4), (ten, 2, 2)]),
         ("peft", "peft_step", [(zero, 16, 16)]),
         ("fairtab", "our_step", [(zero, 16, 16)]),
+        ("fairtab", "ours", [(zero, 200, 0), (ten, 12, 0)]),
+        ("transformers, a pass a row", "transformers_in_batches", [(zero, 16, 1), (ten, 4, 1)]),
+        ("transformers, padded", "transformers_in_batches", padded),
     ]
     config, _ = read_config(MODEL)
     peak, weights = (
@@ -48,6 +45,10 @@ def main():
                 (4 if step else 2) * weights * result["tokens"] / result["seconds"] / peak
             )
             rows.append(result | {"contender": label} | ({"workload": "soft-prompt step"} if step else {}))
+            print(
+                f"  {result['workload']}: {result['rows'] / result['seconds']:.2f} rows a second",
+                file=sys.stderr,
+            )
     table = pd.DataFrame(rows).eval("speed = rows / seconds").eval("per_row = tokens / rows")
     print(f"{torch.get_num_threads()} threads; matrix-multiply peak {peak / 1e9:.0f} GFLOP/s in fp32.")
     for workload, results in table.groupby("workload", sort=False):
