@@ -3,9 +3,11 @@
 import json
 import sys
 import time
+from functools import cache
 
 import numpy as np
 import torch
+from transformers import AutoModelForCausalLM
 
 from benchmarks.measuring import peak_megabytes
 from fairtab.data.benchmarks import load_dataset
@@ -17,6 +19,7 @@ from fairtab.running.methods import configure
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEMPLATE = template_for("adult", "paper")
 ANSWER = (TEMPLATE.labels, TEMPLATE.answer_prefix)
+TOKENS = []
 
 
 def workloads():
@@ -28,6 +31,17 @@ def workloads():
         "zero-shot": [TEMPLATE.prompt(text) for text in rows.texts()],
         "10 examples": examples.prompts(TEMPLATE, rows.take(slice(20)), 0.5),
     }
+
+
+def counted(net):
+    net.get_input_embeddings().register_forward_pre_hook(lambda _, ids: TOKENS.append(ids[0].numel()))
+    return net
+
+
+@cache
+def stock():
+    """The network as transformers loads it."""
+    return counted(AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).eval())
 
 
 def batch_likelihoods(net, model, prompts):
@@ -48,7 +62,7 @@ def transformers_in_batches(model, size):
     def score(prompts):
         order = np.argsort([len(prompt) for prompt in prompts])
         batches = [[prompts[i] for i in order[at : at + size]] for at in range(0, len(order), size)]
-        return torch.cat([batch_likelihoods(model.net, model, batch) for batch in batches]).numpy()[
+        return torch.cat([batch_likelihoods(stock(), model, batch) for batch in batches]).numpy()[
             order.argsort()
         ]
 
@@ -59,7 +73,7 @@ def harness(model, size):
     from lm_eval.api.instance import Instance
     from lm_eval.models.huggingface import HFLM
 
-    wrapped = HFLM(model.net, tokenizer=model.framer.tokenizer, batch_size=size)
+    wrapped = HFLM(stock(), tokenizer=model.framer.tokenizer, batch_size=size)
 
     def score(prompts):
         pairs = [
@@ -77,11 +91,16 @@ def ours(model, size):
     return lambda prompts: model.score(prompts, TEMPLATE.labels, answer_prefix=TEMPLATE.answer_prefix)[:, 0]
 
 
+def ours_without_onednn(model, size):
+    torch.backends.mkldnn.enabled = False
+    return ours(model, size)
+
+
 def peft_step(model, size):
     import peft
 
     wrapped = peft.get_peft_model(
-        model.net, peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=50)
+        stock(), peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=50)
     )
     return lambda prompts: batch_likelihoods(wrapped, model, prompts).square().mean().backward()
 
@@ -98,15 +117,16 @@ def our_step(model, size):
 
 
 def main(name, *jobs):
-    model, prompts, tokens = LocalModel(MODEL, precision="float32"), workloads(), []
+    model, prompts = LocalModel(MODEL, precision="float32"), workloads()
     if model.device != "cpu":
         sys.exit("This benchmark is for a CPU. Hide the GPU, or run `make bench-gpu`.")
-    model.net.get_input_embeddings().register_forward_pre_hook(lambda _, ids: tokens.append(ids[0].numel()))
+    if name.startswith("our"):
+        counted(model.net)
     results = []
     for workload, rows, size in map(json.loads, jobs):
         score = globals()[name](model, size)
         score(["Warm up."])
-        tokens.clear()
+        TOKENS.clear()
         started = time.perf_counter()
         found = score(prompts[workload][:rows])
         seconds = time.perf_counter() - started
@@ -114,7 +134,7 @@ def main(name, *jobs):
         results.append(
             {"workload": workload, "batch": size, "rows": rows, "seconds": seconds, "first": first}
         )
-        results[-1] |= {"tokens": sum(tokens), "peak MB": peak_megabytes()}
+        results[-1] |= {"tokens": sum(TOKENS), "peak MB": peak_megabytes()}
     print(json.dumps(results))
 
 

@@ -24,6 +24,7 @@ def main():
         ("peft", "peft_step", [(zero, 16, 16)]),
         ("fairtab", "our_step", [(zero, 16, 16)]),
         ("fairtab", "ours", [(zero, 200, 0), (ten, 12, 0)]),
+        ("fairtab without oneDNN", "ours_without_onednn", [(zero, 100, 0), (ten, 6, 0)]),
         ("transformers, a pass a row", "transformers_in_batches", [(zero, 16, 1), (ten, 4, 1)]),
         ("transformers, padded", "transformers_in_batches", padded),
     ]
@@ -62,8 +63,9 @@ def main():
             .round({"rows a second": 2, "tokens a row": 0, "peak MB": 0, "share of peak": 2})
             .to_markdown(index=False)
         )
-        mine, speed = results["contender"] == "fairtab", results["speed"]
-        print(f"fairtab is {speed[mine].item() / speed[~mine].max():.2f} times the fastest other.")
+        mine = results["contender"].str.startswith("fairtab")
+        for name, speed in results.loc[mine, ["contender", "speed"]].to_numpy():
+            print(f"{name} is {speed / results.loc[~mine, 'speed'].max():.2f} times the fastest other.")
 
 
 if __name__ == "__main__":

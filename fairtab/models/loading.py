@@ -6,7 +6,7 @@
 __all__ = ['read_config', 'read_tokenizer', 'pick_device', 'default_precision', 'free_memory', 'count_parameters', 'matmul_speed',
            'check_fits', 'for_scoring', 'load_weights']
 
-# %% ../../nbs/models/loading.ipynb #12990418
+# %% ../../nbs/models/loading.ipynb #a5493061
 import hashlib
 import logging
 import timeit
@@ -25,6 +25,7 @@ from ..core.errors import FairtabError
 from ..core.files import fingerprint
 from ..core.progress import Bar
 from .experts import quantize_experts
+from .kernels import linear, speed_up
 
 # %% ../../nbs/models/loading.ipynb #f26140e7
 def _folder_revision(folder: Path) -> str:
@@ -63,7 +64,7 @@ def read_tokenizer(source: str, revision: str | None = None) -> Any:
             f"Cannot get a tokenizer from {source}: {str(error).splitlines()[0]} Check the name, and your access."
         ) from None
 
-# %% ../../nbs/models/loading.ipynb #3a75bde6
+# %% ../../nbs/models/loading.ipynb #40e8d091
 _BYTES = {
     "float32": 4,
     "bfloat16": 2,
@@ -117,7 +118,7 @@ def matmul_speed(device: str, precision: str) -> float:
     matrix = torch.ones(
         size, size, device=device, dtype=torch.float32 if precision == "float32" else torch.bfloat16
     )
-    return 2 * size**3 / min(timeit.repeat(lambda: (matrix @ matrix)[0, 0].item(), number=1, repeat=20))
+    return 2 * size**3 / min(timeit.repeat(lambda: linear(matrix, matrix)[0, 0].item(), number=1, repeat=20))
 
 
 def _quantizes_experts(config: Any, precision: str) -> bool:
@@ -138,7 +139,7 @@ def check_fits(name: str, config: Any, precision: str, free: int) -> None:
             "smaller model or `precision` (bfloat16, 8bit, 4bit), or serve it from a larger machine and pass NAME@URL."
         )
 
-# %% ../../nbs/models/loading.ipynb #2a471837
+# %% ../../nbs/models/loading.ipynb #df8c625e
 class _FullPrecisionHead(torch.nn.Module):
     def __init__(self, head: torch.nn.Linear) -> None:
         super().__init__()
@@ -153,7 +154,7 @@ def for_scoring(net: Any) -> Any:
     "Freeze a network, with its output layer in fp32."
     if net.get_output_embeddings().weight.dtype != torch.float32:
         net.set_output_embeddings(_FullPrecisionHead(net.get_output_embeddings()))
-    return net.eval().requires_grad_(False)
+    return speed_up(net).eval().requires_grad_(False)
 
 
 @contextmanager
