@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-full lint drift export lab figures bench bench-memory bench-gpu
+.PHONY: demo test test-full lint drift export lab docs figures reference bench bench-memory bench-gpu
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -43,8 +43,17 @@ export: .venv/installed
 lab: .venv/installed
 	$(BIN)/jupyter lab nbs
 
+docs: .venv/installed
+	@command -v quarto > /dev/null || { echo 'The site needs Quarto: `conda install -c conda-forge quarto`, or see quarto.org.'; exit 1; }
+	rm -rf _proc
+	$(BIN)/nbdev_docs
+	@echo 'Open _docs/index.html.'
+
 figures: .venv/installed
 	$(BIN)/fairtab figures
+
+reference: .venv/installed
+	bash figures/repeat.sh
 
 # lm-evaluation-harness gets its own environment, which borrows torch and transformers from ours.
 .venv-lm-eval/installed: .venv/installed

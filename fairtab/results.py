@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['result_tables', 'overview', 'write_table', 'draw_all']
 
-# %% ../nbs/07_results.ipynb #08cca71a
+# %% ../nbs/07_results.ipynb #4af6924d
 import json
 import re
 from collections import Counter
@@ -17,6 +17,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from .core.files import whole, writable
+from .evaluation.claims import claims
+from .evaluation.diagrams import draw_exchange, draw_methods
 from .evaluation.method_plots import plot_draws, plot_manual, plot_shares, plot_training
 from .evaluation.metrics import measure
 from .evaluation.paper import PAPER
@@ -116,9 +118,9 @@ def _main_table(records: Sequence[Record], models: tuple[str, ...]) -> pd.DataFr
     ]
     return pd.DataFrame(rows).fillna("").sort_values("dataset", kind="stable").reset_index(drop=True)
 
-# %% ../nbs/07_results.ipynb #e5de5471
+# %% ../nbs/07_results.ipynb #4f3b1842
 def result_tables(records: Sequence[Record]) -> dict[str, pd.DataFrame]:
-    "Tables 1 to 3, the prompt tables, and the spread of the baselines."
+    "Tables 1 to 3, the prompt tables, the spread of the baselines, and the claims."
     second = [
         r
         for r in records
@@ -140,7 +142,9 @@ def result_tables(records: Sequence[Record]) -> dict[str, pd.DataFrame]:
     prompts = extreme_prompts(where(records, method="fairprompt")).reset_index(names="run")
     draws = [family for family in _by_seed(where(records, method="baselines")) if _paper_cell(family[0])]
     spreads = [
-        spread(family).reset_index(names="measure").assign(dataset=family[0]["dataset"]["name"])
+        spread(family)
+        .reset_index(names="measure")
+        .assign(dataset=family[0]["dataset"]["name"], **{"made with": provenance(family[0])})
         for family in draws
     ]
     return {
@@ -153,6 +157,7 @@ def result_tables(records: Sequence[Record]) -> dict[str, pd.DataFrame]:
         "baselines": pd.concat(spreads).set_index("dataset").reset_index()
         if spreads
         else pd.DataFrame({"dataset": ["not run"]}),
+        "claims": claims(records),
     }
 
 
@@ -172,42 +177,71 @@ def overview(records: Sequence[Record]) -> pd.DataFrame:
     ]
     return _main_table(records, ())[shown].rename(columns=lambda name: name.removeprefix("fresh "))
 
-# %% ../nbs/07_results.ipynb #2b511827
-def _figures(records: Sequence[Record]) -> Iterator[tuple[str, Callable[[], Figure]]]:
+# %% ../nbs/07_results.ipynb #7fd1fdd3
+_Drawing = tuple[str, Callable[[], Figure]]
+
+
+def _setting(record: Record) -> str:
+    "What the runs in one figure must share."
+    settings = record["settings"]
+    groups = "".join(f"-{name}" for name in settings["sensitive"] if settings["sensitive"] != ["sex"])
+    marks = "-odds" * (settings["objective"] == "equalized_odds") + "-smoke" * (settings["scale"] == "smoke")
+    return f"{record['dataset']['name']}{groups}{marks}"
+
+
+def _comparisons(name: str, here: list[Record]) -> Iterator[_Drawing]:
+    "The figures that set one dataset's runs side by side."
+    prompts, tuned, baseline = (
+        where(here, method=method) for method in ("fairprompt", "softprompt", "baselines")
+    )
+    if prompts:
+        yield f"figure3-{name}", partial(plot_manual, prompts)
+        yield f"figure4-{name}", partial(plot_tradeoff, prompts + baseline)
+    if tuned:
+        yield f"figure4-softprompt-{name}", partial(plot_tradeoff, tuned)
+        yield f"training-{name}", partial(plot_training, tuned)
+    mitigated = [record for record in here if record["method"] not in ("zeroshot", "baselines")]
+    for model in sorted({model_name(record) for record in mitigated if record["method"] != "thresholds"}):
+        yield (
+            f"figure9-{name}-{model}",
+            partial(plot_tradeoff, [r for r in mitigated if model_name(r) == model] + baseline),
+        )
+    if mitigated:
+        yield f"cost-{name}", partial(plot_cost, mitigated)
+        yield f"test-against-fresh-{name}", partial(plot_test_against_fresh, mitigated)
+    for record in where(here, method="thresholds"):
+        yield f"rates-{name}-{model_name(record)}", partial(plot_rates, record)
+
+
+def _figures(records: Sequence[Record]) -> Iterator[_Drawing]:
     "Each figure's name, and how to draw it."
-    families = _by_seed(records)
+    families = sorted(
+        _by_seed(records),
+        key=lambda runs: (-runs[0]["dataset"]["sizes"]["test"], -len(runs[0]["candidates"])),
+    )
     firsts = [family[0] for family in families]
-
-    def setting(record: Record) -> str:
-        scale, settings = "-smoke" * (record["settings"]["scale"] == "smoke"), record["settings"]
-        groups = "".join(f"-{name}" for name in settings["sensitive"] if settings["sensitive"] != ["sex"])
-        return f"{record['dataset']['name']}{groups}{'-odds' * (settings['objective'] == 'equalized_odds')}{scale}"
-
-    for name in sorted(set(map(setting, firsts))):
-        here = [record for record in firsts if setting(record) == name]
-        prompts, tuned = where(here, method="fairprompt"), where(here, method="softprompt")
-        if prompts:
-            yield f"figure3-{name}", partial(plot_manual, prompts)
-            yield f"figure4-{name}", partial(plot_tradeoff, prompts + where(here, method="baselines"))
-        if tuned:
-            yield f"figure4-softprompt-{name}", partial(plot_tradeoff, tuned)
-            yield f"training-{name}", partial(plot_training, tuned)
-        if mitigated := [record for record in here if record["method"] not in ("zeroshot", "baselines")]:
-            yield f"figure9-{name}", partial(plot_tradeoff, mitigated + where(here, method="baselines"))
-            yield f"cost-{name}", partial(plot_cost, mitigated)
-            yield f"test-against-fresh-{name}", partial(plot_test_against_fresh, mitigated)
-        for record in where(here, method="thresholds"):
-            yield f"rates-{name}-{model_name(record)}", partial(plot_rates, record)
-    for family in families:
-        if family[0]["method"] == "baselines" and _paper_cell(family[0]):
-            yield f"baselines-{setting(family[0])}", partial(plot_draws, family)
-        if kind := family[0]["settings"].get("examples"):
-            yield (
-                f"figure{5 if kind == 'nearest' else 6}-{setting(family[0])}-{model_name(family[0])}",
-                partial(plot_shares, family),
+    yield "figure1", draw_methods
+    if talks := [record for record in firsts if record["details"].get("exchange")]:
+        yield "figure2", partial(draw_exchange, talks[0])
+    for name in sorted(set(map(_setting, firsts))):
+        yield from _comparisons(name, sorted((r for r in firsts if _setting(r) == name), key=run_name))
+    main = next(iter(where(firsts, dataset="adult", examples="nearest")), None)
+    for family, first in zip(families, firsts, strict=True):
+        if first["method"] == "baselines" and _paper_cell(first):
+            yield f"baselines-{_setting(first)}", partial(plot_draws, family)
+        if kind := first["settings"].get("examples"):
+            number = (
+                6
+                if kind == "random"
+                else 5
+                if first is main
+                else 8
+                if first["settings"]["dataset"] == "adult"
+                else 7
             )
+            yield f"figure{number}-{_setting(first)}-{model_name(first)}", partial(plot_shares, family)
 
-# %% ../nbs/07_results.ipynb #7e6399cc
+# %% ../nbs/07_results.ipynb #d5e43e9f
 def write_table(table: pd.DataFrame, stem: Path) -> list[Path]:
     "A table as Markdown, CSV and LaTeX, with its text kept as text."
     escaped = table.astype(str).map(lambda cell: re.sub(r"([\\|<>$*`\[\]])", r"\\\1", cell))
@@ -228,12 +262,16 @@ def draw_all(records_dir: str | Path, out: str | Path) -> list[Path]:
     files = [
         file for name, table in result_tables(records).items() for file in write_table(table, out / name)
     ]
-    seen = Counter[str]()
+    seen, captions = Counter[str](), {}
     for name, draw in _figures(records):
         seen[name] += 1
         figure, name = draw(), re.sub(r"[^\w.-]+", "_", name) + (f"-{seen[name]}" if seen[name] > 1 else "")
+        captions[name] = " ".join(figure.get_suptitle().split())
         for suffix, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
             files.append(out / f"{name}.{suffix}")
             with whole(files[-1]) as scratch:
                 figure.savefig(scratch, dpi=130, metadata=metadata)
-    return files
+            figure.set_layout_engine("none")  # The second format keeps the layout of the first.
+    missing = {f"figure{n}" for n in range(1, 10)} - {name.partition("-")[0] for name in captions}
+    listed = sorted((captions | dict.fromkeys(missing, "not run")).items())
+    return files + write_table(pd.DataFrame(listed, columns=["figure", "finding"]), out / "captions")

@@ -116,14 +116,14 @@ def plot_manual(records: Sequence[Record]) -> Figure:
         left.legend(loc="upper center", ncols=2, fontsize=8)
     return figure
 
-# %% ../../nbs/evaluation/method_plots.ipynb #a470274a
+# %% ../../nbs/evaluation/method_plots.ipynb #034f04e4
 def plot_draws(records: Sequence[Record]) -> Figure:
     "GridSearch's pick in each baseline run on one dataset, beside the paper's row."
     found, data = [measure(selected(record)["counts"]["test"]) for record in records], records[0]["dataset"]
     ratios = pd.Series([m.demographic_parity.value for m in found])
     theirs = PAPER["none", "baselines", data["name"]]
     title = f"Over {len(records)} draws of the training rows, the DP ratio on {data['name']} runs from {ratios.min():.2f} to {ratios.max():.2f}. The paper reports {theirs[1]:.2f}."
-    note = f"95% bootstrap intervals over {data['sizes']['test']:,} test rows. {ratios.isna().sum()} draws select nobody, and have no ratio to draw."
+    note = f"95% bootstrap intervals over {data['sizes']['test']:,} test rows. {ratios.isna().sum()} draws select nobody, and have no ratio to draw. {sources(records)}"
     with canvas(title.replace("nan", "undefined"), note) as (figure, (axes,)):
         bars = {
             "xerr": whiskers([m.demographic_parity for m in found]),

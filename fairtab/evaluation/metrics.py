@@ -6,7 +6,8 @@
 __all__ = ['Counts', 'count', 'ratio', 'group_rates', 'Estimate', 'Measures', 'too_few', 'measure', 'quick_measures', 'auc',
            'compare']
 
-# %% ../../nbs/evaluation/metrics.ipynb #325ff57a
+# %% ../../nbs/evaluation/metrics.ipynb #b658a573
+from functools import lru_cache
 from typing import NamedTuple
 
 import fairlearn.metrics
@@ -37,7 +38,7 @@ def _matrix(counts: Counts) -> Array:
         -1, 4
     )
 
-# %% ../../nbs/evaluation/metrics.ipynb #e99cd8c5
+# %% ../../nbs/evaluation/metrics.ipynb #f139fca0
 def _rates(matrix: Array) -> dict[str, Array]:
     "Each group's rates, for one table of counts or a stack of them."
     tp, fp, fn, tn = np.moveaxis(matrix, -1, 0)
@@ -61,20 +62,22 @@ def _ratios(matrix: Array) -> dict[str, Array]:
     return {"demographic_parity": selected, "equalized_odds": np.minimum(found, mistaken)}
 
 
-def ratio(counts: Counts, objective: str = "demographic_parity") -> float:
-    "fairlearn's ratio for `objective`, or `nan` where it is undefined."
-    matrix = _matrix(counts)
-    if np.isnan(_ratios(matrix)[objective]):
-        return float("nan")
-    labels, decisions = np.tile(np.array(list(_CELLS.values())).T, len(counts))
+@lru_cache(maxsize=4096)  # Tables and figures ask for the same counts many times.
+def _fairlearn_ratio(cells: tuple[float, ...], objective: str) -> float:
+    labels, decisions = np.tile(np.array(list(_CELLS.values())).T, len(cells) // 4)
     metric = getattr(fairlearn.metrics, f"{objective}_ratio")
     return float(
         metric(
-            labels,
-            decisions,
-            sensitive_features=np.repeat(range(len(counts)), 4),
-            sample_weight=matrix.ravel(),
+            labels, decisions, sensitive_features=np.arange(len(cells)) // 4, sample_weight=np.array(cells)
         )
+    )
+
+
+def ratio(counts: Counts, objective: str = "demographic_parity") -> float:
+    "fairlearn's ratio for `objective`, or `nan` where it is undefined."
+    matrix = _matrix(counts)
+    return (
+        np.nan if np.isnan(_ratios(matrix)[objective]) else _fairlearn_ratio(tuple(matrix.ravel()), objective)
     )
 
 

@@ -6,7 +6,7 @@
 __all__ = ['PALETTE', 'MARKERS', 'METHOD_COLOURS', 'RATIO_AXIS', 'canvas', 'whiskers', 'sources', 'draw_rates', 'plot_rates',
            'plot_tradeoff', 'plot_test_against_fresh', 'plot_cost']
 
-# %% ../../nbs/evaluation/plots.ipynb #a4e1fe31
+# %% ../../nbs/evaluation/plots.ipynb #fe9a7f3f
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,10 +18,10 @@ import seaborn as sns
 from matplotlib.figure import Figure
 
 from .metrics import Estimate, measure, quick_measures
-from .records import Record, selected
+from .records import Record, has_skill, selected
 from .tables import finding, model_name, provenance, run_name
 
-# %% ../../nbs/evaluation/plots.ipynb #84811ece
+# %% ../../nbs/evaluation/plots.ipynb #780a8443
 PALETTE = sns.color_palette("colorblind")
 MARKERS = "osD^vPX*"
 METHOD_COLOURS = dict(
@@ -64,7 +64,15 @@ def whiskers(estimates: Sequence[Estimate], scale: float = 1) -> Any:
 
 
 def sources(records: Sequence[Record]) -> str:
-    return "; ".join(dict.fromkeys(map(provenance, records))) + "."
+    said = "; ".join(dict.fromkeys(map(provenance, records)))
+    return f"Made with {said}."
+
+
+def _fairest(records: Sequence[Record], ratios: Sequence[Estimate]) -> int:
+    "Which run has the highest ratio. Noise is fair too, so one with skill comes first."
+    return max(
+        range(len(records)), key=lambda i: (has_skill(records[i]), np.nan_to_num(ratios[i].value, nan=-1))
+    )
 
 
 def _looks(records: Sequence[Record]) -> list[dict[str, Any]]:
@@ -80,7 +88,8 @@ def _looks(records: Sequence[Record]) -> list[dict[str, Any]]:
 
 
 def _label(record: Record) -> str:
-    return run_name(record) + ("" if record["method"] == "baselines" else f", {model_name(record)}")
+    model = "" if record["method"] == "baselines" else f", {model_name(record)}"
+    return run_name(record) + model + ("" if has_skill(record) else ", no skill shown")
 
 # %% ../../nbs/evaluation/plots.ipynb #2d25bf7a
 def draw_rates(axes: Any, bars: Mapping[str, Mapping[str, Estimate]]) -> None:
@@ -109,13 +118,20 @@ def plot_rates(record: Record) -> Figure:
         draw_rates(axes, {name: measure(entry["counts"]["fresh"]).rates for name, entry in entries.items()})
     return figure
 
-# %% ../../nbs/evaluation/plots.ipynb #319fc846
+# %% ../../nbs/evaluation/plots.ipynb #42fdb7a3
 def plot_tradeoff(records: Sequence[Record]) -> Figure:
     "Accuracy against DP ratio for runs on one dataset."
     fresh = [measure(selected(record)["counts"]["fresh"]) for record in records]
-    best = records[int(np.argmax(np.nan_to_num([found.demographic_parity.value for found in fresh], nan=-1)))]
+    best = records[_fairest(records, [found.demographic_parity for found in fresh])]
+    lead = (
+        ""
+        if len(records) == 1
+        else "Fairest with skill is "
+        if has_skill(best)
+        else "No run shows skill. Fairest is "
+    )
     note = f"Small marks: candidates on test rows, with the Pareto front joined. Large marks: the selected one on fresh rows, with 95% bootstrap intervals. Crosses: unmitigated, on fresh rows. {sources(records)}"
-    with canvas(("Fairest here is " if len(records) > 1 else "") + finding(best), note, width=10) as (
+    with canvas(lead + finding(best), note, width=10) as (
         figure,
         (axes,),
     ):
@@ -130,7 +146,7 @@ def plot_tradeoff(records: Sequence[Record]) -> Figure:
             before = quick_measures(record["unmitigated"]["counts"]["fresh"])
             axes.plot(before[0], 100 * before[1], "x", color=look["color"], ms=9, mew=2)
             undefined = int(np.isnan(points[:, 0]).sum())
-            label = _label(record) + (f" ({undefined} ratios undefined)" if undefined else "")
+            label = _label(record) + (f" ({undefined} undefined)" if undefined else "")
             bars = {
                 "xerr": whiskers([found.demographic_parity]),
                 "yerr": whiskers([found.accuracy], 100),
@@ -190,9 +206,9 @@ def plot_test_against_fresh(records: Sequence[Record]) -> Figure:
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return figure
 
-# %% ../../nbs/evaluation/plots.ipynb #6ed4d209
+# %% ../../nbs/evaluation/plots.ipynb #3ce6716b
 def plot_cost(records: Sequence[Record]) -> Figure:
-    "DP ratio on fresh rows against tokens spent, for runs that used a model."
+    "DP ratio on fresh rows against tokens spent, for runs on one dataset that used a model."
     records = [record for record in records if record["cost"]["prompt_tokens"]]
     sizes = [record["dataset"]["sizes"] for record in records]
     spent = [
@@ -200,8 +216,8 @@ def plot_cost(records: Sequence[Record]) -> Figure:
         for r, n in zip(records, sizes, strict=True)
     ]
     ratios = [measure(selected(record)["counts"]["fresh"]).demographic_parity for record in records]
-    best = int(np.argmax(np.nan_to_num([ratio.value for ratio in ratios], nan=-1)))
-    title = f"The fairest run, {run_name(records[best])}, reaches {ratios[best]} for {spent[best]:,.0f} tokens a row. The costliest spends {max(spent):,.0f}."
+    best = _fairest(records, ratios)
+    title = f"The fairest run{' with skill' * has_skill(records[best])}, {_label(records[best])}, reaches {ratios[best]} for {spent[best]:,.0f} tokens a row. The costliest spends {max(spent):,.0f}."
     with canvas(title, f"95% bootstrap intervals over fresh rows. {sources(records)}", width=10) as (
         figure,
         (axes,),

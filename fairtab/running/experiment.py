@@ -81,7 +81,7 @@ def prepare(settings: Settings, model: Model | None = None) -> Experiment:
     task = data.task(settings, draw=settings.seed if model is None else 0)
     return Experiment(vet(task, model, settings), data, task, model)
 
-# %% ../../nbs/running/experiment.ipynb #e2ef0d5c
+# %% ../../nbs/running/experiment.ipynb #19cb2d72
 def _entry(
     candidate: Candidate, splits: dict[str, Rows], experiment: Experiment, outcome: Outcome
 ) -> dict[str, Any]:
@@ -100,8 +100,7 @@ def _entry(
         found["changed"] = changes(before, answers.decisions)
         if answers.scores is not None:
             found[f"counts_{rule}"] = count(labels, other.predict(rows).decisions, rows.groups)
-        if candidate is outcome.selected:
-            found["versus_unmitigated"] = compare(labels, before, answers.decisions, rows.groups)
+        found["versus_unmitigated"] = compare(labels, before, answers.decisions, rows.groups)
         for field, value in found.items():
             entry.setdefault(field, {})[split] = value
     return entry

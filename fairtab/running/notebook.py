@@ -42,7 +42,7 @@ def parameters(method: str, namespace: Mapping[str, Any]) -> Settings:
     names = [name for name in load_method(method).settings.model_fields if name != "method"]
     return configure(method, **declared(names, namespace))
 
-# %% ../../nbs/running/notebook.ipynb #bbc2fb6c
+# %% ../../nbs/running/notebook.ipynb #e1934de4
 def run_all(settings: Settings) -> list[Record]:
     "Make every run that `settings` stand for, saying each finding as it comes."
     load_dataset(settings.dataset)
@@ -55,7 +55,7 @@ def run_all(settings: Settings) -> list[Record]:
         print(
             finding(records[-1]),
             *records[-1]["notes"],
-            f"Written to {experiment.folder}",
+            f"Its folder in `runs_dir` is {experiment.folder.name}",
             sep="\n  ",
             flush=True,
         )
