@@ -241,14 +241,15 @@ def _figures(records: Sequence[Record]) -> Iterator[_Drawing]:
             )
             yield f"figure{number}-{_setting(first)}-{model_name(first)}", partial(plot_shares, family)
 
-# %% ../nbs/07_results.ipynb #d5e43e9f
+# %% ../nbs/07_results.ipynb #0d98cec7
 def write_table(table: pd.DataFrame, stem: Path) -> list[Path]:
     "A table as Markdown, CSV and LaTeX, with its text kept as text."
-    escaped = table.astype(str).map(lambda cell: re.sub(r"([\\|<>$*`\[\]])", r"\\\1", cell))
+    table = table.astype(str).fillna("undefined")
+    escaped = table.map(lambda cell: re.sub(r"([\\|<>$*`\[\]])", r"\\\1", cell))
     forms = {
         ".md": escaped.to_markdown(index=False, disable_numparse=True) + "\n",
         ".csv": table.to_csv(index=False, lineterminator="\n"),
-        ".tex": table.astype(str).to_latex(index=False, escape=True),
+        ".tex": table.to_latex(index=False, escape=True),
     }
     for suffix, text in forms.items():
         with whole(stem.with_suffix(suffix)) as scratch:

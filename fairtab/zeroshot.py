@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ANSWER_TOKENS', 'METHOD', 'ask', 'answerer', 'zero_shot', 'pseudo_labelled', 'zero_shot_work']
 
-# %% ../nbs/00_zeroshot.ipynb #5992ae70
+# %% ../nbs/00_zeroshot.ipynb #bcba1616
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from .core.interfaces import Answers, Array, Candidate, Method, Proposal, Rows, Work, remembered
+from .core.progress import Bar
 from .core.settings import Settings
 from .data.task import Task, Template
 from .evaluation.decisions import frozen
@@ -37,12 +38,22 @@ def ask(model: Model, template: Template, prompts: Sequence[str]) -> Answers:
         model.usage.unreadable |= {(hash(prompts[i]), attempt) for i in waiting if np.isnan(decisions[i])}
     return Answers(decisions)
 
-# %% ../nbs/00_zeroshot.ipynb #1147905b
+# %% ../nbs/00_zeroshot.ipynb #87ed449b
+_AT_ONCE = 10_000  # Rows whose prompts are held in memory together
+
+
 def answerer(model: Model, template: Template, extra: str = "") -> Callable[[Rows], Answers]:
     "Answers each row by itself. `extra` follows the task instructions."
-    return remembered(
-        lambda rows: ask(model, template, [template.prompt(text, extra=extra) for text in rows.texts()])
-    )
+
+    def answer(rows: Rows) -> Answers:
+        parts = []
+        for start in Bar(range(0, len(rows) or 1, _AT_ONCE), unit="part", disable=len(rows) <= _AT_ONCE):
+            texts = rows.take(slice(start, start + _AT_ONCE)).texts()
+            parts.append(ask(model, template, [template.prompt(text, extra=extra) for text in texts]))
+        decisions, scores = zip(*parts, strict=True)
+        return Answers(np.concatenate(decisions), np.concatenate(scores) if model.has_scores else None)
+
+    return remembered(answer)
 
 
 def zero_shot(task: Task, model: Model, settings: Settings) -> Candidate:

@@ -7,7 +7,7 @@ import sys
 from support import ROOT, only_record
 
 from fairtab.evaluation.records import read_records
-from fairtab.results import result_tables, write_table
+from fairtab.results import draw_all, result_tables, write_table
 
 
 def test_the_committed_tables_match_the_committed_records(tmp_path):
@@ -42,3 +42,9 @@ def test_a_wheel_runs_a_notebook_without_the_checkout_or_nbdev(tmp_path):
         check=True,
     )
     assert only_record(tmp_path / "runs")["selected"] == "catboost + gridsearch"
+
+
+def test_the_demos_single_draw_of_the_baseline_can_be_drawn(tmp_path):
+    record = next((ROOT / "figures/records").glob("baselines-german-*"))
+    names = {file.name for file in draw_all(record, tmp_path)}
+    assert "baselines-german.png" in names and "undefined" in (tmp_path / "baselines.md").read_text()

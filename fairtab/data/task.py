@@ -48,7 +48,7 @@ class Template:
         labels = {((match.lastindex or 0) - 1) % 2 for match in found}
         return labels.pop() if len(labels) == 1 else None
 
-# %% ../../nbs/data/task.ipynb #45ac29ee
+# %% ../../nbs/data/task.ipynb #4c0bc1be
 @dataclass(frozen=True)
 class Task:
     "A prediction problem, less its hidden labels."
@@ -79,8 +79,13 @@ class Task:
 
     def extremes(self) -> tuple[str, str]:
         "A row of middling length and the longest, for planning."
-        texts = sorted(self.pool.texts() + self.validation.texts() + self.test.texts(), key=len)
-        return texts[len(texts) // 2], texts[-1]
+        splits = (self.pool, self.validation, self.test)
+        lengths = [sum(rows.cells[name].str.len().to_numpy() for name in rows.cells) for rows in splits]
+        middle = np.argsort(lengths[2], kind="stable")[[len(self.test) // 2]]
+        longest = [
+            rows.take([np.argmax(each)]) for rows, each in zip(splits, lengths, strict=True) if len(rows)
+        ]
+        return self.test.take(middle).texts()[0], max((row.texts()[0] for row in longest), key=len)
 
 # %% ../../nbs/data/task.ipynb #401ead1d
 def toy_task() -> Task:

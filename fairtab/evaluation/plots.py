@@ -21,7 +21,7 @@ from .metrics import Estimate, measure, quick_measures
 from .records import Record, has_skill, selected
 from .tables import finding, model_name, provenance, run_name
 
-# %% ../../nbs/evaluation/plots.ipynb #780a8443
+# %% ../../nbs/evaluation/plots.ipynb #40b6a3d1
 PALETTE = sns.color_palette("colorblind")
 MARKERS = "osD^vPX*"
 METHOD_COLOURS = dict(
@@ -69,9 +69,14 @@ def sources(records: Sequence[Record]) -> str:
 
 
 def _fairest(records: Sequence[Record], ratios: Sequence[Estimate]) -> int:
-    "Which run has the highest ratio. Noise is fair too, so one with skill comes first."
+    "Which run has the highest ratio. Noise is fair too, so one with skill comes first. A baseline comes last."
     return max(
-        range(len(records)), key=lambda i: (has_skill(records[i]), np.nan_to_num(ratios[i].value, nan=-1))
+        range(len(records)),
+        key=lambda i: (
+            records[i]["method"] != "baselines",
+            has_skill(records[i]),
+            np.nan_to_num(ratios[i].value, nan=-1),
+        ),
     )
 
 
@@ -118,7 +123,7 @@ def plot_rates(record: Record) -> Figure:
         draw_rates(axes, {name: measure(entry["counts"]["fresh"]).rates for name, entry in entries.items()})
     return figure
 
-# %% ../../nbs/evaluation/plots.ipynb #42fdb7a3
+# %% ../../nbs/evaluation/plots.ipynb #cb0787a3
 def plot_tradeoff(records: Sequence[Record]) -> Figure:
     "Accuracy against DP ratio for runs on one dataset."
     fresh = [measure(selected(record)["counts"]["fresh"]) for record in records]
@@ -126,9 +131,9 @@ def plot_tradeoff(records: Sequence[Record]) -> Figure:
     lead = (
         ""
         if len(records) == 1
-        else "Fairest with skill is "
+        else "The fairest method that shows skill is "
         if has_skill(best)
-        else "No run shows skill. Fairest is "
+        else "No method shows skill. The fairest is "
     )
     note = f"Small marks: candidates on test rows, with the Pareto front joined. Large marks: the selected one on fresh rows, with 95% bootstrap intervals. Crosses: unmitigated, on fresh rows. {sources(records)}"
     with canvas(lead + finding(best), note, width=10) as (

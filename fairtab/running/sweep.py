@@ -118,7 +118,7 @@ def dry_run(jobs: Sequence[Job]) -> pd.DataFrame:
             )
     return pd.DataFrame(rows).astype({"tokens": "Int64", "API requests": "Int64"})
 
-# %% ../../nbs/running/sweep.ipynb #1a3e366e
+# %% ../../nbs/running/sweep.ipynb #ef09a4a2
 class Done(NamedTuple):
     name: str
     status: str  # done, skipped or failed
@@ -133,6 +133,7 @@ class Done(NamedTuple):
 def execute(job: Job, finished: Collection[str]) -> Done:
     "Run a job's notebook through papermill, unless its run folders are all among `finished`."
     import papermill
+    from traitlets.config import Config
 
     status, message = "done", ""
     with tempfile.TemporaryDirectory() as scratch:
@@ -147,6 +148,7 @@ def execute(job: Job, finished: Collection[str]) -> Done:
                 notebook,
                 job.parameters | {"runs_dir": scratch},
                 progress_bar=False,
+                config=Config(KernelManager={"transport_encryption": "auto"}),  # Or each kernel warns
             )
         except papermill.PapermillExecutionError as error:
             status, message = "failed", f"{error.ename}: {error.evalue}"
