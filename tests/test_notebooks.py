@@ -133,7 +133,10 @@ def test_the_parameters_cell_declares_every_setting_with_its_default(method):
 def test_committed_outputs_are_there_and_clean(path):
     for cell in json.loads(path.read_bytes())["cells"]:
         outputs = cell.get("outputs", [])
-        assert outputs or "#| experiment" not in "".join(cell["source"])
+        source = "".join(cell["source"])
+        assert outputs or "#| experiment" not in source
+        if "plt.subplots(" in source and "#| export" not in source:
+            assert any("image/png" in output.get("data", {}) for output in outputs)
         assert not any(
             output["output_type"] == "error" or output.get("name") == "stderr" for output in outputs
         )
