@@ -101,7 +101,8 @@ def test_llama8b_is_the_papers_run_and_a_closed_gate_says_what_to_do(tmp_path, m
     assert done.returncode and "hf auth login" in done.stderr and "flan-t5-large" in done.stderr
 
 
-def test_an_edit_that_was_not_exported_stops_a_run(tmp_path):
+def test_an_edit_that_was_not_exported_stops_a_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     for name in ("nbs", "fairtab"):
         shutil.copytree(ROOT / name, tmp_path / name)
     shutil.copy(ROOT / "settings.ini", tmp_path)
