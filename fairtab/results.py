@@ -9,7 +9,7 @@ __all__ = ['result_tables', 'overview', 'write_table', 'draw_all']
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -257,6 +257,15 @@ def write_table(table: pd.DataFrame, stem: Path) -> list[Path]:
     return [stem.with_suffix(suffix) for suffix in forms]
 
 
+def _remove_outdated(out: Path, current: Collection[str]) -> None:
+    "Remove figures that the last drawing listed and this one does not: more records can rename a figure."
+    if (listing := out / "captions.csv").exists():
+        outdated = set(pd.read_csv(listing).query("finding != 'not run'")["figure"]) - set(current)
+        for file in list(out.iterdir()):
+            if file.stem in outdated and file.suffix in (".png", ".pdf"):
+                file.unlink()
+
+
 def draw_all(records_dir: str | Path, out: str | Path) -> list[Path]:
     "Write every table and figure that the records allow, and return the files."
     records, out = read_records(records_dir), writable(Path(out))
@@ -273,6 +282,7 @@ def draw_all(records_dir: str | Path, out: str | Path) -> list[Path]:
             with whole(files[-1]) as scratch:
                 figure.savefig(scratch, dpi=130, metadata=metadata)
             figure.set_layout_engine("none")  # The second format keeps the layout of the first.
+    _remove_outdated(out, captions)
     missing = {f"figure{n}" for n in range(1, 10)} - {name.partition("-")[0] for name in captions}
     listed = sorted((captions | dict.fromkeys(missing, "not run")).items())
     return files + write_table(pd.DataFrame(listed, columns=["figure", "finding"]), out / "captions")

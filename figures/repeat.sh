@@ -10,11 +10,11 @@ illustrative() { run --datasets german acs_income acs_coverage --models flan-t5-
 run --methods baselines
 run --methods zeroshot thresholds -p n_test 1000 -p n_fresh 1000
 
+adult --methods zeroshot thresholds --models flan-t5-small smollm2-135m
+adult --methods fairprompt --models flan-t5-small -p meta_model smollm2-1.7b
 run --methods softprompt --datasets adult -p n_test 400
-adult --methods fairprompt --models flan-t5-large flan-t5-small -p meta_model smollm2-1.7b
-adult --methods zeroshot thresholds --models smollm2-135m flan-t5-small
-adult --methods fewshot
-adult --methods fewshot --models flan-t5-small -p ablation False
+adult --methods fewshot --models flan-t5-small -p n_examples 2 -p shares 0,0.5,1
+adult --methods fewshot --models flan-t5-large -p n_examples 2 -p shares 0,0.5,1 -p ablation False
 adult --methods selfrefine -p retries 0
 
 illustrative --methods fairprompt -p meta_model smollm2-1.7b -p iterations 1

@@ -169,6 +169,8 @@ def plot_training(records: Sequence[Record]) -> Figure:
                     marker=MARKERS[i % 8],
                     label=record["settings"]["penalty"],
                 )
+            axes.update_datalim([(1, 0)])  # So that the margin above fits an axis from 0
+            axes.autoscale_view()
             axes.set(xlabel="Epoch", ylabel=label, ylim=(0, None))
             axes.xaxis.get_major_locator().set_params(integer=True)
         all_axes[0].legend(title="Penalty")

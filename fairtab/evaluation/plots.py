@@ -115,7 +115,9 @@ def draw_rates(axes: Any, bars: Mapping[str, Mapping[str, Estimate]]) -> None:
 
 def plot_rates(record: Record) -> Figure:
     "Selection rates on the fresh rows, before and after the method."
-    entries = {entry["name"]: entry for entry in (record["unmitigated"], selected(record))}
+    entries = {record["unmitigated"]["name"]: record["unmitigated"]}
+    if record["selected"] not in entries:
+        entries[f"{record['method']}: {record['selected']}"] = selected(record)
     with canvas(finding(record), f"95% bootstrap intervals over fresh rows. {sources([record])}") as (
         figure,
         (axes,),
