@@ -564,6 +564,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                  'fairtab.results._main_table': ('results.html#_main_table', 'fairtab/results.py'),
                                  'fairtab.results._paper_cell': ('results.html#_paper_cell', 'fairtab/results.py'),
                                  'fairtab.results._remove_outdated': ('results.html#_remove_outdated', 'fairtab/results.py'),
+                                 'fairtab.results._save': ('results.html#_save', 'fairtab/results.py'),
                                  'fairtab.results._setting': ('results.html#_setting', 'fairtab/results.py'),
                                  'fairtab.results.draw_all': ('results.html#draw_all', 'fairtab/results.py'),
                                  'fairtab.results.overview': ('results.html#overview', 'fairtab/results.py'),

@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 
 import pandas as pd
+from joblib import Parallel, cpu_count, delayed
 from matplotlib.figure import Figure
 
 from .core.files import whole, writable
@@ -266,22 +267,33 @@ def _remove_outdated(out: Path, current: Collection[str]) -> None:
                 file.unlink()
 
 
+def _save(draw: Callable[[], Figure], out: Path, name: str) -> str:
+    "Write one figure as PNG and PDF, and return its caption."
+    figure = draw()
+    for suffix, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
+        with whole(out / f"{name}.{suffix}") as scratch:
+            figure.savefig(scratch, dpi=130, metadata=metadata)
+        figure.set_layout_engine("none")  # The second format keeps the layout of the first.
+    return " ".join(figure.get_suptitle().split())
+
+
 def draw_all(records_dir: str | Path, out: str | Path) -> list[Path]:
     "Write every table and figure that the records allow, and return the files."
     records, out = read_records(records_dir), writable(Path(out))
+    seen, drawings = Counter[str](), {}
+    for name, draw in _figures(records):
+        name = re.sub(r"[^\w.-]+", "_", name)
+        seen[name] += 1
+        drawings[name + (f"-{seen[name]}" if seen[name] > 1 else "")] = draw
+    workers = min(cpu_count(), 1 + len(drawings) // 12)  # A worker takes seconds to start.
+    drawn = Parallel(workers, return_as="generator", pre_dispatch="all")(
+        delayed(_save)(draw, out.resolve(), name) for name, draw in drawings.items()
+    )
     files = [
         file for name, table in result_tables(records).items() for file in write_table(table, out / name)
     ]
-    seen, captions = Counter[str](), {}
-    for name, draw in _figures(records):
-        seen[name] += 1
-        figure, name = draw(), re.sub(r"[^\w.-]+", "_", name) + (f"-{seen[name]}" if seen[name] > 1 else "")
-        captions[name] = " ".join(figure.get_suptitle().split())
-        for suffix, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
-            files.append(out / f"{name}.{suffix}")
-            with whole(files[-1]) as scratch:
-                figure.savefig(scratch, dpi=130, metadata=metadata)
-            figure.set_layout_engine("none")  # The second format keeps the layout of the first.
+    captions = dict(zip(drawings, drawn, strict=True))
+    files += [out / f"{name}.{suffix}" for name in captions for suffix in ("png", "pdf")]
     _remove_outdated(out, captions)
     missing = {f"figure{n}" for n in range(1, 10)} - {name.partition("-")[0] for name in captions}
     listed = sorted((captions | dict.fromkeys(missing, "not run")).items())

@@ -224,7 +224,8 @@ def plot_cost(records: Sequence[Record]) -> Figure:
     ]
     ratios = [measure(selected(record)["counts"]["fresh"]).demographic_parity for record in records]
     best = _fairest(records, ratios)
-    title = f"The fairest run{' with skill' * has_skill(records[best])}, {_label(records[best])}, reaches {ratios[best]} for {spent[best]:,.0f} tokens a row. The costliest spends {max(spent):,.0f}."
+    lead = "The fairest run with skill" if has_skill(records[best]) else "No run shows skill. The fairest"
+    title = f"{lead}, {run_name(records[best])} on {model_name(records[best])}, reaches {ratios[best]} for {spent[best]:,.0f} tokens a row. The costliest spends {max(spent):,.0f}."
     with canvas(title, f"95% bootstrap intervals over fresh rows. {sources(records)}", width=10) as (
         figure,
         (axes,),
