@@ -270,10 +270,13 @@ def _remove_outdated(out: Path, current: Collection[str]) -> None:
 def _save(draw: Callable[[], Figure], out: Path, name: str) -> str:
     "Write one figure as PNG and PDF, and return its caption."
     figure = draw()
+    figure.set_dpi(130)
+    if engine := figure.get_layout_engine():  # Lay out once. With an engine, each `savefig` draws twice.
+        engine.execute(figure)
+        figure.set_layout_engine(None)
     for suffix, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
         with whole(out / f"{name}.{suffix}") as scratch:
-            figure.savefig(scratch, dpi=130, metadata=metadata)
-        figure.set_layout_engine("none")  # The second format keeps the layout of the first.
+            figure.savefig(scratch, dpi=figure.dpi, metadata=metadata)
     return " ".join(figure.get_suptitle().split())
 
 

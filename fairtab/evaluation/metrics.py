@@ -10,8 +10,8 @@ __all__ = ['Counts', 'count', 'ratio', 'group_rates', 'Estimate', 'Measures', 't
 from functools import lru_cache
 from typing import NamedTuple
 
-import fairlearn.metrics
 import numpy as np
+from fairlearn.metrics import MetricFrame, false_positive_rate, selection_rate, true_positive_rate
 
 from ..core.errors import FairtabError
 from ..core.interfaces import NO_GROUP, Array
@@ -63,21 +63,29 @@ def _ratios(matrix: Array) -> dict[str, Array]:
 
 
 @lru_cache(maxsize=4096)  # Tables and figures ask for the same counts many times.
-def _fairlearn_ratio(cells: tuple[float, ...], objective: str) -> float:
+def _fairlearn_ratios(cells: tuple[float, ...]) -> dict[str, float]:
     labels, decisions = np.tile(np.array(list(_CELLS.values())).T, len(cells) // 4)
-    metric = getattr(fairlearn.metrics, f"{objective}_ratio")
-    return float(
-        metric(
-            labels, decisions, sensitive_features=np.arange(len(cells)) // 4, sample_weight=np.array(cells)
-        )
-    )
+    rates = {"selected": selection_rate, "found": true_positive_rate, "mistaken": false_positive_rate}
+    ratios = MetricFrame(
+        metrics=rates,
+        y_true=labels,
+        y_pred=decisions,
+        sensitive_features=np.arange(len(cells)) // 4,
+        sample_params={name: {"sample_weight": np.array(cells)} for name in rates},
+    ).ratio()
+    return {
+        "demographic_parity": float(ratios["selected"]),
+        "equalized_odds": float(min(ratios["found"], ratios["mistaken"])),
+    }
 
 
 def ratio(counts: Counts, objective: str = "demographic_parity") -> float:
     "fairlearn's ratio for `objective`, or `nan` where it is undefined."
     matrix = _matrix(counts)
     return (
-        np.nan if np.isnan(_ratios(matrix)[objective]) else _fairlearn_ratio(tuple(matrix.ravel()), objective)
+        np.nan
+        if np.isnan(_ratios(matrix)[objective])
+        else _fairlearn_ratios(tuple(matrix.ravel()))[objective]
     )
 
 
