@@ -7,6 +7,7 @@ __all__ = ['predict_file']
 
 # %% ../../nbs/running/predict.ipynb #cd9d8d7a
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +52,10 @@ def _describe(task: Task, model: Model | None, settings: Settings) -> str:
     "One prompt, and the size and time of the job."
     if model is None:
         return f"{settings.method} sends no prompts."
+    if not task.n_later:  # Every row is a test row, so a labelled one must not count twice.
+        task = replace(
+            task, validation=task.validation.take(slice(0)), selection=task.test, pool=task.pool.unlabelled()
+        )
     prompts, tokens = forecast(task, model.count_tokens, settings)
     seconds = model.estimate_seconds(tokens)
     time = (
