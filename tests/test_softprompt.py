@@ -5,7 +5,7 @@ import peft
 import pytest
 import torch
 import transformers
-from support import FAMILIES, REAL, adult_prompts
+from support import FAMILIES, REAL, adult_prompts, tiny_model
 
 from fairtab import softprompt
 from fairtab.models.budget import Budget
@@ -58,6 +58,22 @@ def test_plain_peft_gives_our_scores_and_our_gradient_however_the_batch_is_split
             model, soft.requires_grad_(), prompts, template.labels, template.answer_prefix, loss, budget
         )
         assert (soft.grad - weight.grad).norm() < 2e-3 * weight.grad.norm()
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "8bit", "4bit"])
+@pytest.mark.parametrize("family", ["llama", "mixtral"])
+def test_scoring_first_leaves_the_gradient_as_it_was_at_every_precision(family, precision, tmp_path):
+    # Wide enough for bitsandbytes' CPU kernel, which carries no gradient.
+    source = tiny_model(family, tmp_path, hidden_size=64, head_dim=32)
+    prompts, labels, gradients = ["age: 31", "age: 58"], ("no", "yes"), []
+    for scores_first in (False, True):
+        model = load_model(source, precision=precision)
+        if scores_first:
+            model.score(prompts, labels)
+        soft = initial_prompt(model, "Does this person earn much?", 5).requires_grad_()
+        backpropagate(model, soft, prompts, labels, "", torch.sum, Budget(10_000, held=10_000))
+        gradients.append(soft.grad)
+    assert (gradients[1] - gradients[0]).norm() < 1e-2 * gradients[0].norm()
 
 
 def test_a_resumed_training_equals_an_unbroken_one(tiny, tmp_path, monkeypatch):

@@ -154,6 +154,10 @@ def for_scoring(net: Any) -> Any:
     "Freeze a network, with its output layer in fp32."
     if net.get_output_embeddings().weight.dtype != torch.float32:
         net.set_output_embeddings(_FullPrecisionHead(net.get_output_embeddings()))
+    for layer in net.modules():
+        # On some CPUs bitsandbytes would repack 4-bit weights for a kernel that passes no gradient to a soft prompt.
+        if hasattr(layer, "support_avx512bf16_for_cpu"):
+            layer.support_avx512bf16_for_cpu = False
     return speed_up(net).eval().requires_grad_(False)
 
 
