@@ -266,7 +266,7 @@ def _restore(
 _SCALES: dict[str, dict[str, Any]] = {
     "laptop": {"n_test": 40, "n_fresh": 40, "retries": 1, "reasoning_tokens": 300},
     "smoke": {
-        "n_test": 8,
+        "n_test": 12,
         "n_validation": 6,
         "n_fresh": 6,
         "batch_size": 6,

@@ -199,6 +199,7 @@ _SCALES: dict[str, dict[str, Any]] = {
         "batch_size": 32,
         "compare": True,
     },
-    "smoke": {"n_tokens": 4, "epochs": 1, "warmup_epochs": 0.5, "batch_size": 8},
+    # The pool must hold rows on both sides of the cut.
+    "smoke": {"n_pool": 48, "n_tokens": 4, "epochs": 1, "warmup_epochs": 0.5, "batch_size": 8},
 }
 METHOD = Method(SoftPromptSettings, _plan, _search, _restore, "flan-t5-small", _SCALES, needs="weights")

@@ -1,6 +1,7 @@
 """The notebooks under papermill, with a real model."""
 
 import ast
+import itertools
 import json
 import os
 import re
@@ -13,7 +14,7 @@ from support import REAL, ROOT, only_record, papermill, serving
 
 from fairtab.core.errors import FairtabError
 from fairtab.core.source import check_exported
-from fairtab.data.benchmarks import DATASETS
+from fairtab.data.benchmarks import DATASETS, load_dataset
 from fairtab.running.methods import NOTEBOOKS, configure, load_method
 
 SMALLEST = "google/flan-t5-small"
@@ -59,6 +60,14 @@ def test_a_method_runs_and_writes_its_files(method, change, surroundings, tmp_pa
     assert "image/png" in outputs and "%|" not in outputs
     if method == "fewshot":
         assert "prompt/s" in done.stderr or "s/prompt" in done.stderr, "no progress bar reached the terminal"
+
+
+@pytest.mark.parametrize("dataset", ["adult", "german"])
+def test_the_smallest_scale_has_two_groups_for_every_attribute(dataset):
+    data = load_dataset(dataset)
+    for method, attribute in itertools.product(NOTEBOOKS, data.attributes):
+        task = data.task(configure(method, dataset=dataset, scale="smoke", sensitive=attribute))
+        assert len(task.groups) > 1, (method, attribute)
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,9 @@ def test_scoring_first_leaves_the_gradient_as_it_was_at_every_precision(family, 
 
 
 def test_a_resumed_training_equals_an_unbroken_one(tiny, tmp_path, monkeypatch):
-    settings = configure("softprompt", model=tiny["llama"], scale="smoke", epochs=3, runs_dir=str(tmp_path))
+    settings = configure(
+        "softprompt", model=tiny["llama"], scale="smoke", n_pool=16, epochs=3, runs_dir=str(tmp_path)
+    )
     steps, epochs = [], softprompt._epochs
 
     def counted(*args):
