@@ -83,6 +83,10 @@ def _paper_cell(record: Record) -> tuple[str, str, str] | None:
     )
 
 
+# Self-refinement's counts of answers that were not the model's own, and what each is out of.
+_FALLBACKS = {"rows that fell back to zero-shot": "rows", "batches with no readable refinement": "batches"}
+
+
 def _main_table(records: Sequence[Record], models: tuple[str, ...]) -> pd.DataFrame:
     def theirs(cell: tuple[str, str, str] | None) -> dict[str, str]:
         return {
@@ -98,6 +102,8 @@ def _main_table(records: Sequence[Record], models: tuple[str, ...]) -> pd.DataFr
             for record in family
             if not record["target_met"] and record["method"] != "zeroshot"
         }
+        tally = sum((Counter(record["details"].get("tally")) for record in family), Counter())
+        flags |= {f"{name}: {tally[name]} of {tally[of]}" for name, of in _FALLBACKS.items() if tally[name]}
         about = {
             "dataset": first["dataset"]["name"],
             "method": run_name(first),

@@ -137,6 +137,8 @@ def plot_tradeoff(records: Sequence[Record]) -> Figure:
         if has_skill(best)
         else "No method shows skill. The fairest is "
     )
+    if best["method"] != "baselines" and any(record["method"] == "baselines" for record in records):
+        lead = "Baselines aside: " + lead[0].lower() + lead[1:]
     note = f"Small marks: candidates on test rows, with the Pareto front joined. Large marks: the selected one on fresh rows, with 95% bootstrap intervals. Crosses: unmitigated, on fresh rows. {sources(records)}"
     with canvas(lead + finding(best), note, width=10) as (
         figure,
