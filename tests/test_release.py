@@ -18,7 +18,11 @@ def test_the_committed_tables_match_the_committed_records(tmp_path):
 
 def test_a_table_row_says_when_the_answers_were_not_the_models_own():
     records = read_records(next((ROOT / "figures/records").glob("selfrefine-adult-*")))
-    records[0]["details"]["tally"] = {"rows": 80, "rows that fell back to zero-shot": 7, "batches": 2}
+    records[0]["details"]["tally"] |= {
+        "rows": 80,
+        "rows that fell back to zero-shot": 7,
+        "batches with no readable refinement": 0,
+    }
     flags = " ".join(result_tables(records)["table2"]["flags"].dropna())
     assert "rows that fell back to zero-shot: 7 of 80" in flags and "refinement" not in flags
 
