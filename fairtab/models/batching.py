@@ -24,12 +24,22 @@ def _padded(sequences: Iterable[Sequence[int]]) -> torch.Tensor:
     return pad_sequence([torch.tensor(sequence) for sequence in sequences], batch_first=True)
 
 
+_CPU_SLICE = 640  # Tokens whose activations stay in the cache and need no fresh memory from the system
+
+
+def _encoded(net: Any, embeddings: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    "The encoder's states. A CPU takes a few rows at a time, though the decoder is best given them all."
+    n_slices = -(-mask.numel() // _CPU_SLICE) if embeddings.is_cpu else 1
+    slices = zip(*(each.tensor_split(min(n_slices, len(mask))) for each in (embeddings, mask)), strict=True)
+    return torch.cat([net.get_encoder()(inputs_embeds=e, attention_mask=m)[0] for e, m in slices])
+
+
 def _batch(net: Any, requests: list[Request], soft: torch.Tensor | None) -> torch.Tensor:
     "Log-likelihoods as (requests, labels). The answer's tokens are the same for every request."
     context, labels = requests[0].context, requests[0].labels
     embeddings = embed(net, _padded(request.source for request in requests), soft)
     mask = _padded([1] * len(request.source) for request in requests).to(embeddings.device)
-    encoded = net.get_encoder()(inputs_embeds=embeddings, attention_mask=mask).last_hidden_state
+    encoded = _encoded(net, embeddings, mask)
     inputs = list(dict.fromkeys(tuple(context + label[:-1]) for label in labels))
     skip_prefix = net.get_output_embeddings().register_forward_pre_hook(
         lambda _, args: args[0][:, len(context) - 1 :]

@@ -16,24 +16,29 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> Any:
         ctx.weight = weight
-        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+        product = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+        return product.detach()  # Not a view, so that a model may change it in place
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> Any:
         return _Product.apply(gradient, ctx.weight.T, None), None, None
 
 
-def linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-    "`torch.nn.functional.linear`, by the faster library where that applies."
-    suits = (
+def suits_onednn(inputs: torch.Tensor, weight: torch.Tensor) -> bool:
+    return (
         inputs.is_cpu
         and inputs.dtype == weight.dtype == torch.float32
-        and not (weight.requires_grad or (bias is not None and bias.requires_grad))
+        and not weight.requires_grad
         and inputs.numel() >= 4 * inputs.shape[-1]  # Fewer rows wait on memory, not on arithmetic.
         and torch.backends.cpu.get_cpu_capability() == "AVX512"
         and torch.backends.mkldnn.enabled
         and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     )
+
+# %% ../../nbs/models/kernels.ipynb #fad6f361
+def linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    "`torch.nn.functional.linear`, by the faster library where that applies."
+    suits = suits_onednn(inputs, weight) and not (bias is not None and bias.requires_grad)
     product: torch.Tensor = (_Product.apply if suits else torch.nn.functional.linear)(inputs, weight, bias)
     return product
 

@@ -26,6 +26,7 @@ from ..core.files import fingerprint
 from ..core.progress import Bar
 from .experts import quantize_experts
 from .kernels import linear, speed_up
+from .t5 import shorten_t5
 
 # %% ../../nbs/models/loading.ipynb #f26140e7
 def _folder_revision(folder: Path) -> str:
@@ -158,7 +159,7 @@ def for_scoring(net: Any) -> Any:
         # On some CPUs bitsandbytes would repack 4-bit weights for a kernel that passes no gradient to a soft prompt.
         if hasattr(layer, "support_avx512bf16_for_cpu"):
             layer.support_avx512bf16_for_cpu = False
-    return speed_up(net).eval().requires_grad_(False)
+    return shorten_t5(speed_up(net)).eval().requires_grad_(False)
 
 
 @contextmanager

@@ -57,7 +57,7 @@ class LocalModel(Model):
             tokenizer, limit, self.config.decoder_start_token_id if self.config.is_encoder_decoder else None
         )
         self.budget = Budget(
-            (2048 if self.device == "cuda" else 384) * (4 if self.config.is_encoder_decoder else 1)
+            (2048 if self.device == "cuda" else 512) * (6 if self.config.is_encoder_decoder else 1)
         )
         self.soft: torch.Tensor | None = None
         self._loaded: list[Any] = []  # Shared with the copies that `with_soft_prompt` makes
