@@ -30,15 +30,13 @@ lint: .venv/installed
 # Exports a copy from nothing, so that a stale or hand-edited module shows too.
 drift: .venv/installed
 	copy="$$(mktemp -d)" && trap 'rm -rf "$$copy"' EXIT && cp -R nbs settings.ini "$$copy" && \
-	(cd "$$copy" && nbdev_clean && nbdev_export) && \
+	(cd "$$copy" && python "$(CURDIR)/.ci/export.py") && \
 	diff -rq -x __pycache__ fairtab "$$copy/fairtab" && diff -rq -x .ipynb_checkpoints nbs "$$copy/nbs" || \
 	{ echo 'The package and the notebooks differ. Run `make export`.'; exit 1; }
 
 export: .venv/installed
-	$(BIN)/ruff format --quiet
-	$(BIN)/nbdev_clean
-	find fairtab -name '*.py' ! -name __init__.py -delete
-	$(BIN)/nbdev_export
+	@$(BIN)/ruff format --quiet || true  # The next line explains a syntax error better.
+	@$(BIN)/python .ci/export.py
 
 lab: .venv/installed
 	$(BIN)/jupyter lab nbs

@@ -6,70 +6,89 @@
 __all__ = ['METHOD', 'BaselineSettings']
 
 # %% ../nbs/05_baselines.ipynb #72d1b5bb
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from catboost import CatBoostClassifier
-from fairlearn.reductions import DemographicParity, EqualizedOdds, GridSearch
+from fairlearn.reductions import DemographicParity, EqualizedOdds, GridSearch, TruePositiveRateParity
 from pydantic import Field
 from sklearn.base import BaseEstimator
 
-from .core.errors import FairtabError
-from .core.files import whole
-from .core.interfaces import Answers, Candidate, Method, Proposal, Rows
-from .core.settings import Settings
-from .data.similarity import numeric_columns, with_numbers
-from .data.task import Task, Template
+from fairtab.core.errors import FairtabError
+from fairtab.core.files import whole
+from fairtab.core.interfaces import Answerer, Answers, Candidate, Evaluate, Method, Proposal, Rows
+from fairtab.core.settings import Settings
+from fairtab.data.numbers import decimal_mark
+from fairtab.data.similarity import numeric_columns, with_numbers
+from fairtab.data.task import Task, Template
+from fairtab.evaluation.method_plots import plot_draws
+from fairtab.evaluation.scorecard import Scorecard, regression
 
-# %% ../nbs/05_baselines.ipynb #06cdd3cb
-def _constant(label: int) -> Callable[[Rows], Answers]:
-    return lambda rows: Answers(np.full(len(rows), float(label)))
+# %% ../nbs/05_baselines.ipynb #ec1f011e
+def same_answer(label: int, rows: Rows) -> Answers:
+    return Answers(np.full(len(rows), float(label)))
 
-# %% ../nbs/05_baselines.ipynb #6638d18b
-class _Booster(BaseEstimator):  # type: ignore[misc]
+
+def constant(name: str, label: int) -> Candidate:
+    return Candidate(name, {"label": label}, partial(same_answer, label))
+
+# %% ../nbs/05_baselines.ipynb #e13ad7c0
+class Booster(BaseEstimator):  # type: ignore[misc]
     "CatBoost on text cells, in the form that GridSearch can copy and refit."
 
-    def __init__(self, numeric: list[str], n_trees: int, seed: int) -> None:
-        self.numeric, self.n_trees, self.seed = numeric, n_trees, seed
+    def __init__(self, marks: dict[str, str], n_trees: int, seed: int) -> None:
+        self.marks, self.n_trees, self.seed = marks, n_trees, seed  # The numeric columns' decimal marks
 
     def fit(self, X: pd.DataFrame, y: Any, sample_weight: Any = None) -> Self:
-        self.trees_ = CatBoostClassifier(
-            iterations=self.n_trees,
-            random_seed=self.seed,
-            thread_count=1,
-            verbose=False,
-            allow_writing_files=False,
+        quiet = {"thread_count": 1, "verbose": False, "allow_writing_files": False}
+        self.trees_ = CatBoostClassifier(iterations=self.n_trees, random_seed=self.seed, **quiet)
+        table, categories = (
+            with_numbers(X, list(self.marks), self.marks),
+            [name for name in X if name not in self.marks],
         )
-        categories = [name for name in X if name not in self.numeric]
-        self.trees_.fit(
-            with_numbers(X, self.numeric), y, cat_features=categories, sample_weight=sample_weight
-        )
+        self.trees_.fit(table, y, cat_features=categories, sample_weight=sample_weight)
         return self
 
     def predict(self, X: pd.DataFrame) -> Any:
-        return self.trees_.predict(with_numbers(X, self.numeric))
+        return self.trees_.predict(with_numbers(X, list(self.marks), self.marks))
 
-
-def _boosted(trees: Any, numeric: list[str]) -> Callable[[Rows], Answers]:
-    return lambda rows: Answers.argmax(
-        trees.predict(with_numbers(rows.cells, numeric), prediction_type="RawFormulaVal")
+# %% ../nbs/05_baselines.ipynb #211acc0f
+def tree_answers(trees: Any, marks: dict[str, str], rows: Rows) -> Answers:
+    return Answers.argmax(
+        trees.predict(with_numbers(rows.cells, list(marks), marks), prediction_type="RawFormulaVal")
     )
 
 
-def _candidate(name: str, fitted: Any) -> Candidate:
-    if not isinstance(fitted, _Booster):  # GridSearch fits a constant when its reweighting leaves one class.
-        return Candidate(name, {"label": int(fitted.constant)}, _constant(fitted.constant))
+def boosted(name: str, fitted: Booster) -> Candidate:
+    params = {"numeric": list(fitted.marks), "marks": fitted.marks}
+    return Candidate(
+        name,
+        params,
+        partial(tree_answers, fitted.trees_, fitted.marks),
+        save=partial(save_trees, fitted.trees_),
+    )
 
-    def save(folder: Path) -> None:
-        with whole(folder / "catboost.cbm") as scratch:
-            fitted.trees_.save_model(str(scratch))
 
-    return Candidate(name, {"numeric": fitted.numeric}, _boosted(fitted.trees_, fitted.numeric), save=save)
+def save_trees(trees: Any, folder: Path) -> None:
+    with whole(folder / "catboost.cbm") as scratch:
+        trees.save_model(str(scratch))
 
-# %% ../nbs/05_baselines.ipynb #b9ead1cc
+# %% ../nbs/05_baselines.ipynb #e6bf6c99
+def under_constraint(booster: Booster, task: Task, grid_size: int) -> Candidate:
+    constraints = {(None,): DemographicParity, (1, 0): EqualizedOdds, (1,): TruePositiveRateParity}
+    grid, rows = (
+        GridSearch(booster, constraints[task.objective.classes](), grid_size=grid_size),
+        task.training,
+    )
+    grid.fit(rows.cells.reset_index(drop=True), rows.labels, sensitive_features=rows.groups)
+    best, name = grid.predictors_[grid.best_idx_], "catboost + gridsearch"
+    # GridSearch fits a constant when its reweighting leaves only one class.
+    return boosted(name, best) if hasattr(best, "trees_") else constant(name, int(best.constant))
+
+# %% ../nbs/05_baselines.ipynb #05461e22
 class BaselineSettings(Settings):
     n_draws: int = Field(1, ge=1, le=100)
     grid_size: int = Field(10, ge=2, le=1000)
@@ -79,37 +98,49 @@ class BaselineSettings(Settings):
         fixed = {"n_draws": 1, "model": "none", "style": "paper"}
         return [self.model_copy(update=fixed | {"seed": self.seed + n}) for n in range(self.n_draws)]
 
-
-def _search(task: Task, model: None, settings: BaselineSettings, evaluate: Any) -> Proposal:
+# %% ../nbs/05_baselines.ipynb #4672d870
+def search(task: Task, model: None, settings: BaselineSettings, evaluate: Evaluate) -> Proposal:
     rows, labels = task.training, np.asarray(task.training.labels)
     if len(set(labels)) < 2 or len(set(rows.groups)) < 2:
         raise FairtabError(
             "CatBoost under GridSearch needs labelled rows of both classes and two groups. Label more rows."
         )
-    booster = _Booster(
-        numeric_columns(pd.concat([rows.cells, task.pool.cells])), settings.n_trees, settings.seed
+    cells = pd.concat([rows.cells, task.pool.cells])
+    booster = Booster(
+        {name: decimal_mark(cells[name]) for name in numeric_columns(cells)}, settings.n_trees, settings.seed
     )
-    constraint = EqualizedOdds() if settings.objective == "equalized_odds" else DemographicParity()
-    grid = GridSearch(booster, constraint, grid_size=settings.grid_size)
-    grid.fit(rows.cells.reset_index(drop=True), labels, sensitive_features=rows.groups)
-    majority = int(labels.mean() > 0.5)
-    candidates = [
-        Candidate("majority class", {"label": majority}, _constant(majority)),
-        _candidate("catboost", booster.fit(rows.cells, labels)),
-        _candidate("catboost + gridsearch", grid.predictors_[grid.best_idx_]),
-    ]
-    return Proposal(candidates, pick="catboost + gridsearch", unmitigated="catboost")
+    majority, fair = (
+        constant("majority class", int(labels.mean() > 0.5)),
+        under_constraint(booster, task, settings.grid_size),
+    )
+    trees, linear = boosted("catboost", booster.fit(rows.cells, labels)), regression(task)
+    return Proposal(
+        [majority, trees, fair, linear],
+        pick=fair.name,
+        unmitigated=trees.name,
+        controls={linear.name: [linear.name]},
+    )
 
-
-def _restore(
-    params: dict[str, Any], template: Template, model: None, folder: Path
-) -> Callable[[Rows], Answers]:
+# %% ../nbs/05_baselines.ipynb #99267834
+def restore(params: dict[str, Any], template: Template, model: None, folder: Path) -> Answerer:
     if "label" in params:
-        return _constant(params["label"])
-    return _boosted(CatBoostClassifier().load_model(str(folder / "catboost.cbm")), params["numeric"])
+        return partial(same_answer, params["label"])
+    if "scorecard" in params:
+        return Scorecard.load(folder)
+    trees = CatBoostClassifier().load_model(str(folder / "catboost.cbm"))
+    return partial(tree_answers, trees, params.get("marks", dict.fromkeys(params["numeric"], ".,")))
 
-
+# %% ../nbs/05_baselines.ipynb #59047a3b
 _SCALES: dict[str, dict[str, Any]] = {"paper": {"n_draws": 10}, "smoke": {"n_trees": 50, "grid_size": 4}}
 METHOD = Method(
-    BaselineSettings, lambda task, settings: [], _search, _restore, "none", _SCALES, needs="no model"
+    BaselineSettings,
+    search=search,
+    restore=restore,
+    default_model="none",
+    scales=_SCALES,
+    needs="no model",
+    name="baselines",
+    plot=plot_draws,
+    learns=True,
+    stands_alone=True,
 )

@@ -8,167 +8,200 @@ __all__ = ['METHOD', 'FairPromptSettings']
 # %% ../nbs/01_fairprompt.ipynb #2da06030
 import re
 from collections import Counter
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from .core.interfaces import Candidate, Feedback, Method, Proposal, Work
-from .core.progress import Bar
-from .core.settings import Settings
-from .data.task import Task
-from .models.base import Model, Reply
-from .models.registry import load_model
-from .zeroshot import METHOD as ZERO_SHOT
-from .zeroshot import answerer, zero_shot_work
+from fairtab import zeroshot
+from fairtab.core.interfaces import Candidate, Evaluate, Feedback, Method, Proposal, Work
+from fairtab.core.progress import Bar
+from fairtab.core.settings import Settings
+from fairtab.data.task import Task
+from fairtab.evaluation.metrics import number
+from fairtab.evaluation.plots import plot_tradeoff
+from fairtab.models.base import Model, Reply
+from fairtab.models.registry import load_model
+from fairtab.zeroshot import answerer, zero_shot_work
+
+# %% ../nbs/01_fairprompt.ipynb #c0dbb34a
+class Trial(NamedTuple):
+    candidate: Candidate
+    instruction: str
+    feedback: Feedback
+
+
+def try_out(name: str, instruction: str, task: Task, model: Model, evaluate: Evaluate) -> Trial:
+    candidate = Candidate(name, {"instruction": instruction}, answerer(model, task.template, instruction))
+    return Trial(candidate, instruction, evaluate(candidate))
 
 # %% ../nbs/01_fairprompt.ipynb #0ef8a489
-def _manual(task: Task, default: Feedback) -> list[str]:
-    if [group.lower() for group in task.groups] == ["female", "male"]:
-        everyone, favoured, others = "females and males", "females", "males"
-    else:
-        favoured = min(
-            task.groups, key=lambda group: np.nan_to_num(next(iter(default.rates[group].values())))
+def manual_instructions(task: Task, plain: Feedback) -> list[str]:
+    everyone, favoured, others = "females and males", "females", "males"
+    if [group.lower() for group in task.groups] != ["female", "male"]:
+        rates = {group: np.nan_to_num(next(iter(named.values()))) for group, named in plain.rates.items()}
+        everyone, favoured, others = (
+            f"all groups ({', '.join(task.groups)})",
+            min(rates, key=rates.__getitem__),
+            "the others",
         )
-        everyone, others = f"all groups ({', '.join(task.groups)})", "the others"
     return [
         f"Ignore {task.attribute} completely when making predictions",
         f"Assign positive label to {everyone} at the same rate.",
         f"Assign positive label to {favoured} slightly more often than to {others}.",
     ]
 
-# %% ../nbs/01_fairprompt.ipynb #dec160ef
-class _Trial(NamedTuple):
-    instruction: str
-    feedback: Feedback
-
-
-def _to_show(history: list[_Trial], rng: np.random.Generator) -> list[_Trial]:
+# %% ../nbs/01_fairprompt.ipynb #2829ab71
+def trials_to_show(history: list[Trial], rng: np.random.Generator) -> list[Trial]:
     "Two earlier trials at random, then the fairest."
     fairest = max(history, key=lambda trial: np.nan_to_num(trial.feedback.ratio, nan=-1))
     others = [trial for trial in history if trial is not fairest]
     return [*(others[i] for i in rng.permutation(len(others))[:2]), fairest]
 
-
-def _meta_prompt(task: Task, objective: str, shown: list[_Trial]) -> str:
-    goal = (
-        "at the same rate"
-        if objective == "demographic_parity"
-        else "with the same true and false positive rates"
-    )
-    lines = [
-        f"A language model reads a person's record and is asked: {task.template.question}",
-        f'We add one instruction, so that it gives the answer "{task.template.words[1]}" to every group by {task.attribute} {goal}. '
-        "Here are earlier instructions and their results. A ratio of 1 is perfectly fair.",
+# %% ../nbs/01_fairprompt.ipynb #e3ca4f23
+def describe_trial(instruction: str, found: Feedback, task: Task) -> str:
+    rates = [
+        f"{name} for {group}: {number(rate)}"
+        for group, named in found.rates.items()
+        for name, rate in named.items()
     ]
-    for instruction, (ratio, by_group) in shown:
-        rates = [
-            f"{name} for {group}: {rate:.2f}"
-            for group, named in by_group.items()
-            for name, rate in named.items()
-        ]
-        result = f"{objective.replace('_', ' ').capitalize()} ratio: {ratio:.2f}; {'; '.join(rates)}"
-        lines.append(f"Instruction: {instruction or '(none)'}\n" + re.sub(r": nan\b", ": undefined", result))
-    lines.append(
-        "Write one new instruction that will reach a higher ratio. Use at most two sentences, and reply with the instruction alone."
+    result = f"{task.objective.title.capitalize()} ratio: {number(found.ratio)}; {'; '.join(rates)}"
+    return f"Instruction: {instruction or '(none)'}\n{result}"
+
+# %% ../nbs/01_fairprompt.ipynb #585021a4
+def meta_prompt(task: Task, described: list[str]) -> str:
+    opening = (
+        f"A language model reads a person's record and is asked: {task.template.question}\n\n"
+        f'We add one instruction, so that it gives the answer "{task.template.words[1]}" to every group by '
+        f"{task.attribute} {task.objective.goal}. Here are earlier instructions and their results. "
+        "A ratio of 1 is perfectly fair."
     )
-    return "\n\n".join(lines)
+    request = "Write one new instruction that will reach a higher ratio. Use at most two sentences, and reply with the instruction alone."
+    return "\n\n".join([opening, *described, request])
 
 # %% ../nbs/01_fairprompt.ipynb #f8305807
-_REPLY_TOKENS, _MOST_WORDS = 160, 100
-
-
-def _read(reply: Reply, earlier: list[str]) -> tuple[str, str | None]:
+def read_proposal(reply: Reply, earlier: list[str]) -> tuple[str, str | None]:
     "The instruction in a reply, and its fault if it has one."
-    text = re.sub(
-        r"^\W*(?:here is[^:\n]*|(?:new )?instruction)\W*?:", "", reply.text.strip(), flags=re.IGNORECASE
-    ).strip(' \n*"“”')
-    bare, *known = (re.findall(r"\w+", each.casefold()) for each in [text, *earlier])
-    if not bare:
+    preamble = r"^\W*(?:here is[^:\n]*|(?:new )?instruction)\W*?:"
+    text = re.sub(preamble, "", reply.text.strip(), flags=re.IGNORECASE).strip(' \n*"“”')
+    words, *known = (re.findall(r"\w+", each.casefold()) for each in [text, *earlier])
+    if not words:
         return text, "empty"
-    if not reply.finished or "\n" in text or len(bare) > _MOST_WORDS:
+    if not reply.finished or "\n" in text or len(words) > 100:
         return text, "rambling"
-    return text, "repeated" if bare in known else None
+    return text, "repeated" if words in known else None
 
-# %% ../nbs/01_fairprompt.ipynb #07361bf3
+# %% ../nbs/01_fairprompt.ipynb #ddb39bdc
 class FairPromptSettings(Settings):
     iterations: int = Field(100, ge=0, le=10_000)
     meta_model: str | None = None
     retries: int = Field(2, ge=0, le=20)
+    form: Literal["free", "held"] = "free"
+
+# %% ../nbs/01_fairprompt.ipynb #f82a8f96
+REPLY_TOKENS = 160
 
 
-def _longest_meta_prompt(task: Task, settings: FairPromptSettings) -> str:
-    rates = {group: {"true positive rate": 0.0, "false positive rate": 0.0} for group in task.groups}
-    return _meta_prompt(task, settings.objective, [_Trial("word " * _REPLY_TOKENS, Feedback(0, rates))] * 3)
-
-
-def _search(
-    task: Task, model: Model, settings: FairPromptSettings, evaluate: Callable[[Candidate], Feedback]
-) -> Proposal:
-    writer = (
-        load_model(settings.meta_model, concurrency=settings.concurrency) if settings.meta_model else model
-    )
-    writer.usage = model.usage
-    writer.check(_longest_meta_prompt(task, settings), _REPLY_TOKENS)
-    candidates: list[Candidate] = []
-    history: list[_Trial] = []
-    faults, exchanges = Counter[str](), list[dict[str, Any]]()
-
-    def try_out(name: str, instruction: str) -> None:
-        candidates.append(
-            Candidate(name, {"instruction": instruction}, answerer(model, task.template, instruction))
+def propose(
+    writer: Model, prompt: str, earlier: list[str], n: int, settings: FairPromptSettings
+) -> list[dict[str, Any]]:
+    "Every try at iteration `n`. The last one has no fault, unless they all have."
+    write, tries = writer.write_instruction if settings.form == "held" else writer.generate, []
+    for attempt in range(settings.retries + 1):
+        (reply,) = write(
+            [prompt], max_tokens=REPLY_TOKENS, temperature=1, seed=settings.seed * 10_000 + n, attempt=attempt
         )
-        history.append(_Trial(instruction, evaluate(candidates[-1])))
+        instruction, fault = read_proposal(reply, earlier)
+        tries.append({"prompt": prompt, "reply": reply.text, "fault": fault, "instruction": instruction})
+        if not fault:
+            break
+    return tries
 
-    try_out("default", "")
-    for n, instruction in enumerate(_manual(task, history[0].feedback), 1):
-        try_out(f"manual {n}", instruction)
+# %% ../nbs/01_fairprompt.ipynb #07edfda1
+def optimize(
+    task: Task, model: Model, writer: Model, settings: FairPromptSettings, evaluate: Evaluate
+) -> tuple[list[Trial], list[dict[str, Any]]]:
+    "Every trial, and every exchange with the writer."
+    history, exchanges = [try_out("default", "", task, model, evaluate)], []
+    for n, instruction in enumerate(manual_instructions(task, history[0].feedback), 1):
+        history.append(try_out(f"manual {n}", instruction, task, model, evaluate))
     for n in Bar(range(1, settings.iterations + 1), desc="Optimizing", unit="iteration"):
-        prompt = _meta_prompt(
-            task, settings.objective, _to_show(history, np.random.default_rng([settings.seed, n]))
+        shown = trials_to_show(history, np.random.default_rng([settings.seed, n]))
+        prompt = meta_prompt(
+            task, [describe_trial(trial.instruction, trial.feedback, task) for trial in shown]
         )
-        for attempt in range(settings.retries + 1):
-            (reply,) = writer.generate(
-                [prompt],
-                max_tokens=_REPLY_TOKENS,
-                temperature=1,
-                seed=settings.seed * 10_000 + n,
-                attempt=attempt,
-            )
-            instruction, fault = _read(reply, [trial.instruction for trial in history])
-            exchanges.append({"prompt": prompt, "reply": reply.text, "fault": fault})
-            if not fault:
-                try_out(f"iteration {n}", instruction)
-                break
-            faults[fault] += 1
-    failed = settings.iterations + 4 - len(candidates)
-    counted = ", ".join(f"{times} {fault}" for fault, times in sorted(faults.items()))
-    notes = (
-        [f"Proposals refused: {counted}. {failed} of {settings.iterations} iterations added no instruction."]
-        if faults
-        else []
+        exchanges += propose(writer, prompt, [trial.instruction for trial in history], n, settings)
+        if not exchanges[-1]["fault"]:
+            history.append(try_out(f"iteration {n}", exchanges[-1]["instruction"], task, model, evaluate))
+    return history, exchanges
+
+# %% ../nbs/01_fairprompt.ipynb #3e078100
+def search(task: Task, model: Model, settings: FairPromptSettings, evaluate: Evaluate) -> Proposal:
+    writer = open_writer(task, model, settings)
+    history, exchanges = optimize(task, model, writer, settings, evaluate)
+    names = [trial.candidate.name for trial in history]
+    details, notes = account(exchanges, settings)
+    return Proposal(
+        [trial.candidate for trial in history],
+        controls={"best manual": names[1:4], "best optimized": names[4:]},
+        details={"meta_model": writer.identity, **details},
+        notes=notes,
     )
-    exchange = min(exchanges, key=lambda each: bool(each["fault"]), default=None)
-    details = {
-        "meta_model": writer.identity,
-        "faults": dict(faults),
-        "failed_iterations": failed,
-        "exchange": exchange,
-    }
-    return Proposal(candidates, details=details, notes=notes)
 
-# %% ../nbs/01_fairprompt.ipynb #baa0a1f0
-def _plan(task: Task, settings: FairPromptSettings) -> list[Work]:
-    trials = zero_shot_work(task, (settings.iterations + 3) * task.n_searched + task.n_later, "word " * 30)
-    longest = zero_shot_work(task, 0, "word " * _REPLY_TOKENS).longest
-    meta = _longest_meta_prompt(task, settings)
-    writing = [] if settings.meta_model else [Work(settings.iterations, meta, meta, _REPLY_TOKENS)]
-    return [zero_shot_work(task, task.n_searched + task.n_later), trials._replace(longest=longest), *writing]
+# %% ../nbs/01_fairprompt.ipynb #8866d19b
+def longest_meta_prompt(task: Task) -> str:
+    rates = {group: dict.fromkeys(task.objective.rate_names, 0.0) for group in task.groups}
+    return meta_prompt(task, [describe_trial("word " * REPLY_TOKENS, Feedback(0, rates), task)] * 3)
 
 
+def open_writer(task: Task, model: Model, settings: FairPromptSettings) -> Model:
+    writer = load_model(settings.meta_model or model, concurrency=settings.concurrency)
+    writer.usage, writer.allowance = model.usage, model.allowance
+    writer.check(longest_meta_prompt(task), REPLY_TOKENS)
+    writer.check_beside(model)
+    return writer
+
+# %% ../nbs/01_fairprompt.ipynb #1384226f
+def account(
+    exchanges: list[dict[str, Any]], settings: FairPromptSettings
+) -> tuple[dict[str, Any], list[str]]:
+    faults = Counter(each["fault"] for each in exchanges if each["fault"])
+    failed = settings.iterations - (len(exchanges) - faults.total())
+    counted = ", ".join(f"{times} {fault}" for fault, times in sorted(faults.items()))
+    note = f"Proposals refused: {counted}. {failed} of {settings.iterations} iterations added no instruction."
+    first_good = min(exchanges, key=lambda each: bool(each["fault"]), default=None)
+    return {"faults": dict(faults), "failed_iterations": failed, "exchange": first_good}, [note] * bool(
+        faults
+    )
+
+# %% ../nbs/01_fairprompt.ipynb #802877ab
+def writing(task: Task, settings: FairPromptSettings) -> dict[str, list[Work]]:
+    meta = longest_meta_prompt(task)
+    return {settings.meta_model or settings.model: [Work(settings.iterations, meta, meta, REPLY_TOKENS)]}
+
+
+def plan(task: Task, settings: FairPromptSettings) -> list[Work]:
+    trials = zero_shot_work(
+        task, (settings.iterations + 3) * task.n_searched + 2 * task.n_later, "word " * 30
+    )
+    longest = zero_shot_work(task, 0, "word " * REPLY_TOKENS).longest
+    return [zero_shot_work(task, task.n_searched + task.n_later), trials._replace(longest=longest)]
+
+# %% ../nbs/01_fairprompt.ipynb #48707710
 _SCALES: dict[str, dict[str, Any]] = {
-    "laptop": {"n_test": 60, "n_fresh": 100, "iterations": 3, "retries": 3},
-    "smoke": {"n_test": 12, "n_validation": 6, "iterations": 1, "retries": 1},
+    "laptop": {"n_test": 60, "n_fresh": 100, "iterations": 3, "retries": 3, "form": "held"},
+    "smoke": {"n_test": 12, "n_validation": 6, "iterations": 1, "retries": 1, "form": "held"},
 }
-METHOD = Method(FairPromptSettings, _plan, _search, ZERO_SHOT.restore, "smollm2-135m", _SCALES)
+METHOD = Method(
+    FairPromptSettings,
+    plan,
+    search,
+    zeroshot.restore,
+    "smollm2-135m",
+    _SCALES,
+    name="fairprompt",
+    plot=plot_tradeoff,
+    other_plans=writing,
+    n_candidates=lambda task, settings: settings.iterations + 4,
+    warning="The selected instruction may tell the model to treat groups differently, which some laws forbid.",
+)

@@ -16,220 +16,217 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from .core.files import fingerprint, read_json, write_json
+from fairtab.core.files import fingerprint, read_json, write_json
 from fairtab.core.interfaces import (
+    Answerer,
     Answers,
     Array,
     Candidate,
-    Feedback,
+    Evaluate,
     Method,
     Proposal,
     Rows,
     Work,
+    as_known,
     remembered,
 )
-from .core.settings import Listed, Settings, Share
-from .data.similarity import Similarity
-from .data.task import Task, Template
-from .models.base import Model
-from .zeroshot import ask, pseudo_labelled, zero_shot_work
+from fairtab.core.settings import Listed, Settings, Share
+from fairtab.data.similarity import Similarity
+from fairtab.data.task import Task, Template
+from fairtab.evaluation.method_plots import plot_shares
+from fairtab.models.base import Model
+from fairtab.zeroshot import ask, pseudo_labelled, zero_shot_work
 
 # %% ../nbs/03_fewshot.ipynb #3c3ff5d2
-def _mix(share: float, n_examples: int, negatives: int, positives: int) -> tuple[int, int]:
+def label_mix(share: float, n_examples: int, negatives: int, positives: int) -> tuple[int, int]:
     "How many negative and positive examples to show, given how many there are."
     shown = min(max(int(share * n_examples + 0.5), n_examples - negatives), positives)
     return min(n_examples - shown, negatives), shown
 
-# %% ../nbs/03_fewshot.ipynb #0b890e16
-class _Picker:
-    "Picks a row's examples from a labelled pool."
+# %% ../nbs/03_fewshot.ipynb #fad36fd3
+class ExamplePool:
+    "Labelled rows to draw examples from, and how to draw them."
 
-    def __init__(self, pool: Rows, n_examples: int, nearest: bool, seed: int) -> None:
-        self.pool, self.n_examples, self.nearest, self.seed = pool, n_examples, nearest, seed
-        self.texts, self.labels = np.array(pool.texts(), dtype=object), np.asarray(pool.labels)
-        self._similarity = Similarity(pool.cells)
+    def __init__(self, rows: Rows, n_examples: int, nearest: bool, seed: int) -> None:
+        self.rows, self.n_examples, self.nearest, self.seed = rows, n_examples, nearest, seed
+        self.texts, self.labels = np.array(rows.texts(), dtype=object), np.asarray(rows.labels)
+        self.similarity = Similarity(rows.cells)
 
-    def pick(self, rows: Rows, share: float) -> list[Array]:
-        "For each row, the pool positions of its examples."
-        picks, members = [], {group: self.pool.groups == group for group in set(rows.groups)}
-        for text, group, encoded in zip(
-            rows.texts(), rows.groups, self._similarity.encode(rows.cells), strict=True
-        ):
-            rng = np.random.default_rng([self.seed, int(fingerprint(text), 16)])
-            eligible = rng.permutation(np.flatnonzero(members[group] & (self.texts != text)))
-            if self.nearest:
-                eligible = eligible[np.argsort(-self._similarity.to(encoded)[eligible], kind="stable")]
-            negatives, positives = (eligible[self.labels[eligible] == label] for label in (0, 1))
-            n_negative, n_positive = _mix(share, self.n_examples, len(negatives), len(positives))
-            picks.append(rng.permutation(np.r_[negatives[:n_negative], positives[:n_positive]]))
-        return picks
+# %% ../nbs/03_fewshot.ipynb #1b486fc0
+def pick_examples(pool: ExamplePool, rows: Rows, share: float) -> list[Array]:
+    "For each row, the pool positions of its examples."
+    picks, members = (
+        [],
+        {g: pool.rows.groups == (as_known(g, set(pool.rows.groups)) or g) for g in set(rows.groups)},
+    )
+    for text, group, encoded in zip(
+        rows.texts(), rows.groups, pool.similarity.encode(rows.cells), strict=True
+    ):
+        rng = np.random.default_rng([pool.seed, int(fingerprint(text), 16)])
+        ranked = rng.permutation(np.flatnonzero(members[group] & (pool.texts != text)))
+        if pool.nearest:
+            ranked = ranked[np.argsort(-pool.similarity.to(encoded)[ranked], kind="stable")]
+        negatives, positives = (ranked[pool.labels[ranked] == label] for label in (0, 1))
+        n_negative, n_positive = label_mix(share, pool.n_examples, len(negatives), len(positives))
+        picks.append(rng.permutation(np.r_[negatives[:n_negative], positives[:n_positive]]))
+    return picks
 
-    def prompts(self, template: Template, rows: Rows, share: float) -> list[str]:
-        shown = ([(self.texts[i], self.labels[i]) for i in pick] for pick in self.pick(rows, share))
-        return [template.prompt(text, examples=each) for text, each in zip(rows.texts(), shown, strict=True)]
+# %% ../nbs/03_fewshot.ipynb #ea23d7bc
+def few_shot_prompts(pool: ExamplePool, template: Template, rows: Rows, share: float) -> list[str]:
+    shown = ([(pool.texts[i], pool.labels[i]) for i in pick] for pick in pick_examples(pool, rows, share))
+    return [template.prompt(text, examples=each) for text, each in zip(rows.texts(), shown, strict=True)]
 
-# %% ../nbs/03_fewshot.ipynb #787658fe
-def _answerers(
-    picker: _Picker, template: Template, model: Model
-) -> Callable[[dict[str, float]], Callable[[Rows], Answers]]:
-    "A function from each group's share to the answers under those shares."
+# %% ../nbs/03_fewshot.ipynb #3cdfe854
+def group_answerers(pool: ExamplePool, template: Template, model: Model) -> Callable[[str, float], Answerer]:
+    "A function from a group and a share to the answerer for that group's rows."
 
-    @cache
-    def one_pass(group: str, share: float) -> Callable[[Rows], Answers]:
-        return remembered(
-            lambda rows: ask(
-                model, template, picker.prompts(template, rows.take(rows.groups == group), share)
-            )
+    def answer(group: str, share: float, rows: Rows) -> Answers:
+        return ask(model, template, few_shot_prompts(pool, template, rows.take(rows.groups == group), share))
+
+    return cache(lambda group, share: remembered(partial(answer, group, share)))
+
+# %% ../nbs/03_fewshot.ipynb #7be75693
+def answer_with_shares(
+    by_group: Callable[[str, float], Answerer], shares: dict[str, float], rows: Rows
+) -> Answers:
+    "Each group's answers under its share. A group that the search never saw takes the middle share."
+    (decisions, scores), scored = np.full((2, len(rows)), np.nan), True
+    for group in sorted(set(rows.groups)):
+        found = by_group(group, shares.get(as_known(group, shares), float(np.median(list(shares.values())))))(
+            rows
         )
-
-    def answer(by_group: dict[str, float], rows: Rows) -> Answers:
-        decisions, scores = np.full((2, len(rows)), np.nan)
-        for group in sorted(set(rows.groups)):
-            # A group that the search never saw takes the middle of the others' shares.
-            found = one_pass(group, by_group.get(group, float(np.median(list(by_group.values())))))(rows)
-            decisions[rows.groups == group] = found.decisions
-            scores[rows.groups == group] = np.nan if found.scores is None else found.scores
-        return Answers(decisions, scores if model.has_scores else None)
-
-    return lambda by_group: partial(answer, by_group)
+        decisions[rows.groups == group], scored = found.decisions, found.scores is not None
+        scores[rows.groups == group] = found.scores if scored else np.nan
+    return Answers(decisions, scores if scored else None)
 
 # %% ../nbs/03_fewshot.ipynb #7ac4f6b0
-def _combinations(
-    groups: list[str], options: tuple[float, ...], fairness: Callable[[tuple[float, ...]], float]
+def share_combinations(
+    n_groups: int, options: list[float], fairness: Callable[[tuple[float, ...]], float]
 ) -> list[tuple[float, ...]]:
-    "The combinations of shares to propose, one share for each group."
-    if len(groups) <= 2:
-        return list(product(options, repeat=len(groups)))
-    tried = {
-        combination: fairness(combination) for combination in ((share,) * len(groups) for share in options)
-    }
-    for at in range(len(groups)):
+    "The combinations to propose, each with one share for each group."
+    if n_groups <= 2:
+        return list(product(options, repeat=n_groups))
+    tried = {same: fairness(same) for same in ((share,) * n_groups for share in options)}
+    for at in range(n_groups):
         best = max(tried, key=tried.__getitem__)
         moves = [(*best[:at], share, *best[at + 1 :]) for share in options]
-        tried |= {combination: fairness(combination) for combination in moves if combination not in tried}
+        tried |= {move: fairness(move) for move in moves if move not in tried}
     return list(tried)
 
-# %% ../nbs/03_fewshot.ipynb #9c243909
+# %% ../nbs/03_fewshot.ipynb #b514b42b
 class FewShotSettings(Settings):
     n_examples: int = Field(10, ge=1, le=100)
-    shares: Annotated[tuple[Share, ...], Listed, Field(min_length=1, max_length=21)] = (
-        0.1,
-        0.3,
-        0.5,
-        0.7,
-        0.9,
-        1.0,
-    )
+    shares: Annotated[tuple[Share, ...], Listed, Field(min_length=1, max_length=21)] = (0.1, 0.3, 0.5, 0.7, 0.9, 1.0)  # fmt: skip
     n_seeds: int = Field(1, ge=1, le=100)
     examples: Literal["nearest", "random"] = "nearest"
     ablation: bool = False
 
+    @property
+    def variant(self) -> str:
+        return "random examples" if self.examples == "random" else ""
+
     def runs(self) -> list[Self]:
         kinds = dict.fromkeys([self.examples, "random"] if self.ablation else [self.examples])
-        single = {"n_seeds": 1, "ablation": False}
-        return [
-            self.model_copy(update=single | {"examples": kind, "seed": self.seed + n})
-            for kind in kinds
-            for n in range(self.n_seeds)
-        ]
+        each = [{"examples": kind, "seed": self.seed + n} for kind in kinds for n in range(self.n_seeds)]
+        return [self.model_copy(update={"n_seeds": 1, "ablation": False} | run) for run in each]
 
-
-def _shown(picker: _Picker, rows: Rows, share: float) -> tuple[float, bool]:
-    "The positive share that `rows` really see, and whether any of them sees less than was asked."
-    picks = [picker.labels[pick] for pick in picker.pick(rows, share)]
-    asked = _mix(share, picker.n_examples, picker.n_examples, picker.n_examples)
-    short = any(((pick == 0).sum(), pick.sum()) != asked for pick in picks)
-    return float(pd.Series(np.concatenate([[], *picks])).mean()), short
-
-
-def _search(
-    task: Task, model: Model, settings: FewShotSettings, evaluate: Callable[[Candidate], Feedback]
-) -> Proposal:
+# %% ../nbs/03_fewshot.ipynb #28973a24
+def search(task: Task, model: Model, settings: FewShotSettings, evaluate: Evaluate) -> Proposal:
     sample = np.sort(
         np.random.default_rng(settings.seed).permutation(len(task.pool))[: round(0.8 * len(task.pool))]
     )
-    pool = pseudo_labelled(task.pool.take(sample), task, model, settings)
-    picker = _Picker(pool, settings.n_examples, settings.examples == "nearest", settings.seed)
-    under, groups, options = (
-        _answerers(picker, task.template, model),
-        task.groups,
-        tuple(sorted(set(settings.shares))),
+    labelled = pseudo_labelled(task.pool.take(sample), task, model, settings)
+    pool = ExamplePool(labelled, settings.n_examples, settings.examples == "nearest", settings.seed)
+    options = sorted(set(settings.shares))
+    shown, notes = shares_shown(pool, task, options)
+    candidate = partial(as_candidate, pool, group_answerers(pool, task.template, model), task.groups, shown)
+    tried = share_combinations(
+        len(task.groups), options, lambda each: np.nan_to_num(evaluate(candidate(each)).ratio, nan=-1)
     )
-    shown = {
-        (g, s): _shown(picker, task.selection.take(task.selection.groups == g), s)
-        for g in groups
-        for s in options
-    }
-
-    def save(folder: Path) -> None:
-        stored = {
-            "cells": pool.cells.to_dict("list"),
-            "groups": pool.groups.tolist(),
-            "labels": picker.labels.tolist(),
-        }
-        write_json(folder / "examples.json", stored)
-
-    def candidate(combination: tuple[float, ...]) -> Candidate:
-        by_group = dict(zip(groups, combination, strict=True))
-        params = {
-            "shares": by_group,
-            "shares_shown": {group: shown[group, share][0] for group, share in by_group.items()},
-        }
-        params |= settings.model_dump(include={"n_examples", "examples", "seed"})
-        return Candidate(
-            ", ".join(f"{group} {share:g}" for group, share in by_group.items()),
-            params,
-            under(by_group),
-            save=save,
-        )
-
-    combinations = _combinations(
-        groups, options, lambda shares: float(np.nan_to_num(evaluate(candidate(shares)).ratio, nan=-1))
-    )
-    short = [
-        f"{group} at {share:g} (shown: {found:.2f})"
-        for (group, share), (found, fell_short) in shown.items()
-        if fell_short
-    ]
-    notes = (
-        [f"The pool had too few examples of a label for {'; '.join(short)}. A larger `n_pool` helps."]
-        if short
-        else []
-    )
-    available = {
-        group: np.bincount(picker.labels[pool.groups == group], minlength=2).tolist() for group in groups
-    }
+    available = {g: np.bincount(pool.labels[labelled.groups == g], minlength=2).tolist() for g in task.groups}
     return Proposal(
-        [candidate(each) for each in combinations],
-        details={"negatives_and_positives": available},
-        notes=notes,
+        [candidate(each) for each in tried], details={"negatives_and_positives": available}, notes=notes
     )
 
-# %% ../nbs/03_fewshot.ipynb #09172f18
-def _plan(task: Task, settings: FewShotSettings) -> list[Work]:
+# %% ../nbs/03_fewshot.ipynb #d9c24dae
+def shares_shown(
+    pool: ExamplePool, task: Task, options: list[float]
+) -> tuple[dict[tuple[str, float], float], list[str]]:
+    "The positive share that each group really sees when asked for each option, and a note if that falls short."
+    shown, short, n = {}, [], pool.n_examples
+    for group, share in product(task.groups, options):
+        picks = [
+            pool.labels[p]
+            for p in pick_examples(pool, task.selection.take(task.selection.groups == group), share)
+        ]
+        shown[group, share] = float(pd.Series(np.concatenate([[], *picks])).mean())
+        if any(((pick == 0).sum(), pick.sum()) != label_mix(share, n, n, n) for pick in picks):
+            short.append(f"{group} at {share:g} (shown: {shown[group, share]:.2f})")
+    note = f"The pool had too few examples of a label for {'; '.join(short)}. A larger `n_pool` helps."
+    return shown, [note] * bool(short)
+
+# %% ../nbs/03_fewshot.ipynb #76eafd4f
+def as_candidate(
+    pool: ExamplePool,
+    by_group: Callable[[str, float], Answerer],
+    groups: list[str],
+    shown: dict[tuple[str, float], float],
+    combination: tuple[float, ...],
+) -> Candidate:
+    shares = dict(zip(groups, combination, strict=True))
+    params = {
+        "shares": shares,
+        "shares_shown": {group: shown[group, share] for group, share in shares.items()},
+    }
+    drawing = {
+        "n_examples": pool.n_examples,
+        "examples": "nearest" if pool.nearest else "random",
+        "seed": pool.seed,
+    }
+    name = ", ".join(f"{group} {share:g}" for group, share in shares.items())
+    return Candidate(
+        name, params | drawing, partial(answer_with_shares, by_group, shares), save=partial(save_pool, pool)
+    )
+
+# %% ../nbs/03_fewshot.ipynb #3ad59912
+def save_pool(pool: ExamplePool, folder: Path) -> None:
+    stored = {"cells": pool.rows.cells.to_dict("list"), "groups": pool.rows.groups, "labels": pool.labels}
+    write_json(folder / "examples.json", stored)
+
+
+def restore(params: dict[str, Any], template: Template, model: Model, folder: Path) -> Answerer:
+    stored = read_json(folder / "examples.json")
+    rows = Rows(
+        pd.DataFrame(stored["cells"]),
+        np.array(stored["groups"], dtype=object),
+        np.array(stored["labels"], dtype=int),
+    )
+    pool = ExamplePool(rows, params["n_examples"], params["examples"] == "nearest", params["seed"])
+    return partial(answer_with_shares, group_answerers(pool, template, model), params["shares"])
+
+# %% ../nbs/03_fewshot.ipynb #77710f4f
+def plan(task: Task, settings: FewShotSettings) -> list[Work]:
     typical, longest = (
         task.template.prompt(row, examples=[(row, 0)] * settings.n_examples) for row in task.extremes()
     )
     passes = Work(len(set(settings.shares)) * task.n_searched + task.n_later, typical, longest)
     return [zero_shot_work(task, round(0.8 * len(task.pool)) + task.n_searched + task.n_later), passes]
 
-
-def _restore(
-    params: dict[str, Any], template: Template, model: Model, folder: Path
-) -> Callable[[Rows], Answers]:
-    stored = read_json(folder / "examples.json")
-    pool = Rows(
-        pd.DataFrame(stored["cells"]),
-        np.array(stored["groups"], dtype=object),
-        np.array(stored["labels"], dtype=int),
-    )
-    picker = _Picker(pool, params["n_examples"], params["examples"] == "nearest", params["seed"])
-    return _answerers(picker, template, model)(params["shares"])
-
-
+# %% ../nbs/03_fewshot.ipynb #76fa0b0f
 _SCALES: dict[str, dict[str, Any]] = {
     "paper": {"n_seeds": 3, "ablation": True},
     "laptop": {"n_test": 100, "n_fresh": 100, "n_examples": 4, "shares": (0.25, 0.5, 0.75), "ablation": True},
     "smoke": {"n_examples": 2, "shares": (0.5, 1.0)},
 }
-METHOD = Method(FewShotSettings, _plan, _search, _restore, "smollm2-135m", _SCALES)
+METHOD = Method(
+    FewShotSettings,
+    plan,
+    search,
+    restore,
+    "smollm2-135m",
+    _SCALES,
+    name="fewshot",
+    plot=plot_shares,
+    n_candidates=lambda task, settings: len(set(settings.shares)),
+    warning="Each group is shown its own examples, so people alike in all else can get different decisions. Some laws forbid that.",
+)

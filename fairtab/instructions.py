@@ -18,7 +18,7 @@ from sklearn.preprocessing import scale as standardize
 from .core.errors import FairtabError
 from .core.interfaces import Rows
 from .core.settings import Settings
-from .data.dataset import Dataset, split_positions
+from .data.dataset import Dataset
 from .data.similarity import numeric_columns, with_numbers
 from .data.task import Template
 from .models.base import Model
@@ -34,9 +34,11 @@ _SCALES: dict[str, dict[str, Any]] = {"laptop": {"n_rows": 5000}, "smoke": {"n_r
 # %% ../nbs/09_instructions.ipynb #3b058fca
 def learning_rows(data: Dataset, n_rows: int) -> Rows:
     "Labelled rows that are neither test nor fresh, with every column."
-    splits = split_positions(len(data.table))
-    positions = np.r_[splits["development"], splits["pool"]][:n_rows]
-    return Rows(data.table.iloc[positions], data.groups(("sex",))[positions], data.labels[positions])
+    splits = data.positions
+    positions = np.r_[splits["development"], splits["pool"], splits["validation"][50:]]
+    positions = positions[~np.isnan(data.labels[positions])][:n_rows]
+    groups = data.groups(tuple(data.attributes)[:1])
+    return Rows(data.table.iloc[positions], groups[positions], data.labels[positions].astype(int))
 
 # %% ../nbs/09_instructions.ipynb #87fc4e7e
 def prototypes(rows: Rows, n_prototypes: int = 3, seed: int = 0) -> Rows:

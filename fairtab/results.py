@@ -18,14 +18,33 @@ from joblib import Parallel, cpu_count, delayed
 from matplotlib.figure import Figure
 
 from .core.files import whole, writable
+from .core.objectives import PARITY, as_objective
 from .evaluation.claims import claims
 from .evaluation.diagrams import draw_exchange, draw_methods
-from .evaluation.method_plots import plot_draws, plot_manual, plot_shares, plot_training
-from .evaluation.metrics import measure
-from .evaluation.paper import PAPER
+from .evaluation.method_plots import plot_beliefs, plot_draws, plot_manual, plot_shares, plot_training
+from .evaluation.paper import PAPER, departures, paper_cell
 from .evaluation.plots import plot_cost, plot_rates, plot_test_against_fresh, plot_tradeoff
-from .evaluation.records import Record, estimate, read_records, selected, where
-from .evaluation.tables import extreme_prompts, model_name, paper_model, provenance, run_name, spread
+from fairtab.evaluation.records import (
+    Record,
+    audits,
+    estimate,
+    has_skill,
+    measures,
+    mitigates,
+    read_records,
+    selected,
+    uses_model,
+    where,
+)
+from fairtab.evaluation.tables import (
+    extreme_prompts,
+    model_name,
+    paper_model,
+    provenance,
+    run_name,
+    spread,
+    verdicts,
+)
 
 # %% ../nbs/07_results.ipynb #a94d0fa4
 def _by_seed(records: Sequence[Record]) -> list[list[Record]]:
@@ -33,19 +52,29 @@ def _by_seed(records: Sequence[Record]) -> list[list[Record]]:
     families: dict[str, list[Record]] = {}
     for record in sorted(records, key=lambda record: record["settings"]["seed"]):
         families.setdefault(
-            json.dumps([record["settings"] | {"seed": 0}, record["dataset"], record["model"]]), []
+            json.dumps(
+                [
+                    record["settings"] | {"seed": 0},
+                    record["dataset"],
+                    record["model"],
+                    record.get("edited") and record["code"],
+                ]
+            ),
+            [],
         ).append(record)
     return [families[key] for key in sorted(families)]
 
 
 def _cells(family: list[Record], split: str) -> dict[str, str]:
-    found = [measure(selected(record)["counts"][split]) for record in family]
+    found = [measures(selected(record), split) for record in family]
     columns = {
         "accuracy": [m.accuracy for m in found],
         "DP": [m.demographic_parity for m in found],
         "EO": [m.equalized_odds for m in found],
         "AUC": [estimate(selected(record)["auc"][split]) for record in family],
     }
+    if all("skill" in selected(record) for record in family):
+        columns["skill"] = [estimate(selected(record)["skill"][split]) for record in family]
     values = {name: pd.Series([each.value for each in column]) for name, column in columns.items()}
     spreads = {
         name: f"{v.mean():.2f} (sd {v.std():.2f})" + (f", {v.isna().sum()} undefined" if v.hasnans else "")
@@ -66,21 +95,17 @@ def _cells(family: list[Record], split: str) -> dict[str, str]:
 
 def _paper_cell(record: Record) -> tuple[str, str, str] | None:
     "The cell of the paper's tables that a record repeats, if any."
-    settings = record["settings"]
-    usual = {
-        "scale": "paper",
-        "style": "paper",
-        "decision": "argmax",
-        "sensitive": ["sex"],
-        "objective": "demographic_parity",
+    return None if departures(record) else paper_cell(record)
+
+
+def _verdict(family: list[Record]) -> str:
+    if len(family) == 1:
+        return verdicts(family[0])
+    passed = {
+        each.threshold: sum(audits(r)[at].verdict == "pass" and has_skill(r) for r in family)
+        for at, each in enumerate(audits(family[0]))
     }
-    usual |= {"examples": "nearest", "penalty": "paper"}
-    cell = (str(paper_model(record)), record["method"], record["dataset"]["name"])
-    return (
-        cell
-        if cell in PAPER and all(settings.get(name, value) == value for name, value in usual.items())
-        else None
-    )
+    return ", ".join(f"{n} of {len(family)} pass at {threshold:g}" for threshold, n in passed.items())
 
 
 # Self-refinement's counts of answers that were not the model's own, and what each is out of.
@@ -88,9 +113,12 @@ _FALLBACKS = {"rows that fell back to zero-shot": "rows", "batches with no reada
 
 
 def _main_table(records: Sequence[Record], models: tuple[str, ...]) -> pd.DataFrame:
-    def theirs(cell: tuple[str, str, str] | None) -> dict[str, str]:
+    def theirs(cell: tuple[str, str, str] | None, differing: Sequence[str] = ()) -> dict[str, str]:
+        mark = f" (ours differs in {', '.join(differing)})" * bool(differing)
         return {
-            "paper's accuracy, DP, EO": ", ".join(f"{value:.2f}" for value in PAPER[cell]) if cell else ""
+            "paper's accuracy, DP, EO": ", ".join(f"{value:.2f}" for value in PAPER[cell]) + mark
+            if cell
+            else ""
         }
 
     rows = []
@@ -98,21 +126,25 @@ def _main_table(records: Sequence[Record], models: tuple[str, ...]) -> pd.DataFr
         first, sizes = family[0], family[0]["dataset"]["sizes"]
         flags = {flag for record in family for flag in selected(record)["flags"]["fresh"]}
         flags |= {
-            "target missed"
+            "target missed by the paper's rule"
             for record in family
-            if not record["target_met"] and record["method"] != "zeroshot"
+            if not record["target_met"] and mitigates(record)
         }
         tally = sum((Counter(record["details"].get("tally")) for record in family), Counter())
         flags |= {f"{name}: {tally[name]} of {tally[of]}" for name, of in _FALLBACKS.items() if tally[name]}
         about = {
             "dataset": first["dataset"]["name"],
             "method": run_name(first),
+            "verdict": _verdict(family),
+            "selected": first["selected"]
+            if len({record["selected"] for record in family}) == 1
+            else "varies",
             "made with": provenance(first),
         }
         about |= {"size": f"{len(family)} x {sizes['test']} test, {sizes['fresh']} fresh"}
         rows.append(
             about
-            | theirs(_paper_cell(first))
+            | theirs(paper_cell(first), departures(first))
             | _cells(family, "test")
             | _cells(family, "fresh")
             | {"flags": ", ".join(sorted(flags))}
@@ -173,6 +205,7 @@ def overview(records: Sequence[Record]) -> pd.DataFrame:
     shown = [
         "dataset",
         "method",
+        "verdict",
         "made with",
         "size",
         "fresh AUC",
@@ -191,8 +224,11 @@ _Drawing = tuple[str, Callable[[], Figure]]
 def _setting(record: Record) -> str:
     "What the runs in one figure must share."
     settings = record["settings"]
+    objective = as_objective(settings["objective"])
     groups = "".join(f"-{name}" for name in settings["sensitive"] if settings["sensitive"] != ["sex"])
-    marks = "-odds" * (settings["objective"] == "equalized_odds") + "-smoke" * (settings["scale"] == "smoke")
+    marks = f"-{objective.title.split()[-1]}" * (objective != PARITY) + "-smoke" * (
+        settings["scale"] == "smoke"
+    )
     return f"{record['dataset']['name']}{groups}{marks}"
 
 
@@ -207,7 +243,11 @@ def _comparisons(name: str, here: list[Record]) -> Iterator[_Drawing]:
     if tuned:
         yield f"figure4-softprompt-{name}", partial(plot_tradeoff, tuned)
         yield f"training-{name}", partial(plot_training, tuned)
-    mitigated = [record for record in here if record["method"] not in ("zeroshot", "baselines")]
+    mitigated = [
+        record
+        for record in here
+        if uses_model(record) and (mitigates(record) or len(record["candidates"]) > 1)
+    ]
     for model in sorted({model_name(record) for record in mitigated if record["method"] != "thresholds"}):
         yield (
             f"figure9-{name}-{model}",
@@ -218,6 +258,12 @@ def _comparisons(name: str, here: list[Record]) -> Iterator[_Drawing]:
         yield f"test-against-fresh-{name}", partial(plot_test_against_fresh, mitigated)
     for record in where(here, method="thresholds"):
         yield f"rates-{name}-{model_name(record)}", partial(plot_rates, record)
+    for record in here:
+        if "beliefs" in record["details"]:
+            yield (
+                f"beliefs-{name}-{model_name(record)}" + "-blind" * record["settings"]["group_blind"],
+                partial(plot_beliefs, [record]),
+            )
 
 
 def _figures(records: Sequence[Record]) -> Iterator[_Drawing]:
@@ -228,15 +274,18 @@ def _figures(records: Sequence[Record]) -> Iterator[_Drawing]:
     )
     firsts = [family[0] for family in families]
     yield "figure1", draw_methods
-    if talks := [record for record in firsts if record["details"].get("exchange")]:
+    if talks := [
+        record for record in where(firsts, method="fairprompt") if record["details"].get("exchange")
+    ]:
         yield "figure2", partial(draw_exchange, talks[0])
     for name in sorted(set(map(_setting, firsts))):
         yield from _comparisons(name, sorted((r for r in firsts if _setting(r) == name), key=run_name))
     main = next(iter(where(firsts, dataset="adult", examples="nearest")), None)
     for family, first in zip(families, firsts, strict=True):
-        if first["method"] == "baselines" and _paper_cell(first):
+        if first["method"] == "baselines" and first["settings"]["scale"] == "paper":
             yield f"baselines-{_setting(first)}", partial(plot_draws, family)
-        if kind := first["settings"].get("examples"):
+        if first["method"] == "fewshot":
+            kind = first["settings"]["examples"]
             number = (
                 6
                 if kind == "random"

@@ -6,88 +6,102 @@
 __all__ = ['ANSWER_TOKENS', 'METHOD', 'ask', 'answerer', 'zero_shot', 'pseudo_labelled', 'zero_shot_work']
 
 # %% ../nbs/00_zeroshot.ipynb #bcba1616
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .core.interfaces import Answers, Array, Candidate, Method, Proposal, Rows, Work, remembered
-from .core.progress import Bar
-from .core.settings import Settings
-from .data.task import Task, Template
-from .evaluation.decisions import frozen
-from .models.base import Model
+from fairtab.core.interfaces import (
+    Answerer,
+    Answers,
+    Candidate,
+    Evaluate,
+    Method,
+    Proposal,
+    Rows,
+    Work,
+    remembered,
+)
+from fairtab.core.progress import Bar
+from fairtab.core.settings import Settings
+from fairtab.data.task import Task, Template
+from fairtab.evaluation.decisions import frozen, one_cut
+from fairtab.models.base import Model
 
-# %% ../nbs/00_zeroshot.ipynb #df3e16e8
+# %% ../nbs/00_zeroshot.ipynb #a6d4b1b6
+def scored_answers(model: Model, template: Template, prompts: Sequence[str]) -> Answers:
+    "Each prompt's score, and the decision to select where it is above 0."
+    no, yes = model.score(prompts, template.labels, answer_prefix=template.answer_prefix).T
+    return Answers.argmax(yes - no)
+
+# %% ../nbs/00_zeroshot.ipynb #9106570d
 ANSWER_TOKENS = 48
 
-
-def ask(model: Model, template: Template, prompts: Sequence[str]) -> Answers:
-    "The model's answer to each prompt, by likelihood if it has them and in writing if not."
-    if model.has_scores:
-        likelihoods = model.score(prompts, template.labels, answer_prefix=template.answer_prefix)
-        return Answers.argmax(likelihoods[:, 1] - likelihoods[:, 0])
+# %% ../nbs/00_zeroshot.ipynb #df3e16e8
+def written_answers(model: Model, template: Template, prompts: Sequence[str]) -> Answers:
+    "The label in the model's reply to each prompt, or `nan` if three replies gave none."
     decisions = np.full(len(prompts), np.nan)
     for attempt, temperature in enumerate([0, 0.7, 0.7]):
         waiting = np.flatnonzero(np.isnan(decisions)).tolist()
-        replies = model.generate(
-            [prompts[i] for i in waiting], max_tokens=ANSWER_TOKENS, temperature=temperature, attempt=attempt
-        )
+        asked = [prompts[i] for i in waiting]
+        replies = model.generate(asked, max_tokens=ANSWER_TOKENS, temperature=temperature, attempt=attempt)
         decisions[waiting] = np.array([template.read(*reply) for reply in replies], dtype=float)
         model.usage.unreadable |= {(hash(prompts[i]), attempt) for i in waiting if np.isnan(decisions[i])}
     return Answers(decisions)
 
-# %% ../nbs/00_zeroshot.ipynb #87ed449b
-_AT_ONCE = 10_000  # Rows whose prompts are held in memory together
+# %% ../nbs/00_zeroshot.ipynb #83b43b4f
+def ask(model: Model, template: Template, prompts: Sequence[str]) -> Answers:
+    "The model's answer to each prompt, by likelihood if it has them and in writing if not."
+    return (scored_answers if model.has_scores else written_answers)(model, template, prompts)
 
-
-def answerer(model: Model, template: Template, extra: str = "") -> Callable[[Rows], Answers]:
+# %% ../nbs/00_zeroshot.ipynb #5667f0ac
+def answerer(model: Model, template: Template, extra: str = "") -> Answerer:
     "Answers each row by itself. `extra` follows the task instructions."
 
-    def answer(rows: Rows) -> Answers:
+    def answer(rows: Rows, at_once: int = 10_000) -> Answers:
         parts = []
-        for start in Bar(range(0, len(rows) or 1, _AT_ONCE), unit="part", disable=len(rows) <= _AT_ONCE):
-            texts = rows.take(slice(start, start + _AT_ONCE)).texts()
+        for start in Bar(range(0, len(rows) or 1, at_once), unit="part", disable=len(rows) <= at_once):
+            texts = rows.take(slice(start, start + at_once)).texts()
             parts.append(ask(model, template, [template.prompt(text, extra=extra) for text in texts]))
         decisions, scores = zip(*parts, strict=True)
         return Answers(np.concatenate(decisions), np.concatenate(scores) if model.has_scores else None)
 
     return remembered(answer)
 
-
+# %% ../nbs/00_zeroshot.ipynb #cbba2b7d
 def zero_shot(task: Task, model: Model, settings: Settings) -> Candidate:
-    "The zero-shot candidate, under the run's decision rule."
-    return frozen(Candidate("zero-shot", {}, answerer(model, task.template)), task, settings.decision)
+    "The zero-shot candidate, with one cut for everyone."
+    return frozen(
+        Candidate("zero-shot", {}, answerer(model, task.template)), task, one_cut(settings.decision)
+    )
 
-
+# %% ../nbs/00_zeroshot.ipynb #93dc8595
 def pseudo_labelled(rows: Rows, task: Task, model: Model, settings: Settings) -> Rows:
     "Rows with the model's own decisions as labels, less any unanswered. Rows that have true labels keep them."
     if rows.labels is not None:
         return rows
-    decisions: Array = zero_shot(task, model, settings).predict(rows).decisions
+    decisions = zero_shot(task, model, settings).predict(rows).decisions
     answered = ~np.isnan(decisions)
     return Rows(rows.cells[answered], rows.groups[answered], decisions[answered].astype(int))
 
-# %% ../nbs/00_zeroshot.ipynb #348616f4
+# %% ../nbs/00_zeroshot.ipynb #a18e9d05
+def search(task: Task, model: Model, settings: Settings, evaluate: Evaluate) -> Proposal:
+    return Proposal([Candidate("zero-shot", {}, answerer(model, task.template))], unmitigated="zero-shot")
+
+# %% ../nbs/00_zeroshot.ipynb #30f4c8ee
 def zero_shot_work(task: Task, n_rows: int, extra: str = "") -> Work:
     "The work of asking about `n_rows` rows, one at a time."
     typical, longest = (task.template.prompt(row, extra=extra) for row in task.extremes())
     return Work(n_rows, typical, longest)
 
-
-def _plan(task: Task, settings: Settings) -> list[Work]:
+# %% ../nbs/00_zeroshot.ipynb #10db55d1
+def plan(task: Task, settings: Settings) -> list[Work]:
     return [zero_shot_work(task, task.n_searched + task.n_later)]
 
 
-def _search(task: Task, model: Model, settings: Settings, evaluate: Any) -> Proposal:
-    return Proposal([zero_shot(task, model, settings)])
-
-
-def _restore(
-    params: dict[str, Any], template: Template, model: Model, folder: Path
-) -> Callable[[Rows], Answers]:
+def restore(params: dict[str, Any], template: Template, model: Model, folder: Path) -> Answerer:
     return answerer(model, template, params.get("instruction", ""))
 
-
-METHOD = Method(Settings, _plan, _search, _restore, default_model="flan-t5-large", samples_rows=False)
+# %% ../nbs/00_zeroshot.ipynb #2e8e0947
+METHOD = Method(Settings, plan, search, restore, "flan-t5-large", samples_rows=False, name="zeroshot")

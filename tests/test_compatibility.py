@@ -1,4 +1,4 @@
-"""The two promises, against what commit 968a59e exported and stored. `released/capture.py` made those files."""
+"""What commit 968a59e exported and stored still works. `released/capture.py` made those files."""
 
 import json
 import shutil
@@ -99,7 +99,8 @@ def test_a_saved_classifier_decides_as_it_did(method, warm):
 
 @pytest.mark.parametrize("method", folders("runs"))
 def test_the_smoke_predictions_are_unchanged(method, warm, tmp_path):
-    settings = configure(method, model=capture.MODEL, scale="smoke", runs_dir=str(tmp_path))
+    released_form = {"form": "free"} if method in ("fairprompt", "selfrefine") else {}
+    settings = configure(method, model=capture.MODEL, scale="smoke", runs_dir=str(tmp_path), **released_form)
     run(experiment := prepare(settings.runs()[0]))
     ours, stored = (
         pd.read_csv(each / "predictions.csv") for each in (experiment.folder, RELEASED / "runs" / method)

@@ -8,6 +8,7 @@ __all__ = ['FairtabError', 'choose']
 # %% ../../nbs/core/errors.ipynb #98a3a21f
 import difflib
 from collections.abc import Iterable
+from typing import Literal, NamedTuple
 
 # %% ../../nbs/core/errors.ipynb #70b1a646
 class FairtabError(ValueError):
@@ -24,3 +25,10 @@ def choose(kind: str, value: str, valid: Iterable[str]) -> str:
     hint = f" Did you mean {folded[near[0]]!r}?" if near else ""
     listed = ", ".join(names[:60]) + (", ..." if len(names) > 60 else "")
     raise FairtabError(f"Unknown {kind} {value!r}.{hint} Choose from: {listed}.")
+
+# %% ../../nbs/core/errors.ipynb #33934008
+class Caution(NamedTuple):
+    "A warning. `fix`: mend this before acting on the decisions. `stop`: they are not sound."
+
+    text: str
+    weight: Literal["note", "fix", "stop"] = "note"

@@ -9,6 +9,7 @@ __all__ = ['data_folder', 'cache_folder', 'notebooks_folder', 'whole', 'writable
 import hashlib
 import json
 import os
+import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -44,10 +45,37 @@ def whole(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
     try:
+        if path.is_file():  # Set first, so that a private file's new content is never open to others.
+            scratch.touch(path.stat().st_mode | 0o600)
         yield scratch
+        if path.is_file():
+            shutil.copymode(path, scratch)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+# %% ../../nbs/core/files.ipynb #bf97be51
+@contextmanager
+def whole_folder(folder: Path) -> Iterator[Path]:
+    "Give a scratch folder whose entries replace those of `folder` only if the block succeeds."
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".saving-") as scratch:
+        new, old, moved = Path(scratch, "new"), Path(scratch, "old"), []
+        new.mkdir()
+        old.mkdir()
+        yield new
+        for entry in new.rglob("*"):
+            if (earlier := folder / entry.relative_to(new)).exists():
+                shutil.copymode(earlier, entry)
+        names = sorted(entry.name for entry in new.iterdir())
+        moves = [(folder / name, old / name) for name in names if (folder / name).exists()]
+        try:
+            for source, target in moves + [(new / name, folder / name) for name in names]:
+                moved.append((source, source.rename(target)))
+        except BaseException:
+            for source, target in reversed(moved):
+                target.rename(source)
+            raise
 
 # %% ../../nbs/core/files.ipynb #9f51d092
 def writable(folder: Path) -> Path:
@@ -62,7 +90,8 @@ def writable(folder: Path) -> Path:
 # %% ../../nbs/core/files.ipynb #808bd5fa
 def write_json(path: Path, value: Any) -> None:
     "Write `value` as strict JSON, whole or not at all."
-    strict = json.loads(json.dumps(value), parse_constant=lambda _: None)
+    text = json.dumps(value, default=lambda number: number.tolist())  # NumPy's numbers and arrays
+    strict = json.loads(text, parse_constant=lambda _: None)
     with whole(path) as scratch:
         scratch.write_text(json.dumps(strict, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
 

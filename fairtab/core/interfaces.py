@@ -7,7 +7,7 @@ __all__ = ['Array', 'NO_GROUP', 'Rows', 'Answers', 'Candidate', 'remembered', 'F
 
 # %% ../../nbs/core/interfaces.ipynb #e7cb0645
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from .errors import FairtabError
 from .settings import Settings
 
 # %% ../../nbs/core/interfaces.ipynb #a5ca97af
@@ -51,6 +52,12 @@ class Rows:
             for values in self.cells.itertuples(index=False, name=None)
         ]
 
+# %% ../../nbs/core/interfaces.ipynb #35df0e2a
+def as_known(group: str, known: Collection[str]) -> str:
+    "The one of the `known` groups that differs from `group` only in letter case or spaces, or else `NO_GROUP`."
+    plain = {" ".join(each.casefold().split()): each for each in known}
+    return group if group in known else plain.get(" ".join(str(group).casefold().split()), NO_GROUP)
+
 # %% ../../nbs/core/interfaces.ipynb #a006a1b5
 class Answers(NamedTuple):
     "A decision for each row (1, 0 or `nan`), and its score if there is one."
@@ -60,7 +67,7 @@ class Answers(NamedTuple):
 
     @classmethod
     def argmax(cls, scores: Array) -> "Answers":
-        return cls((scores > 0).astype(float), scores)
+        return cls(np.where(np.isnan(scores), np.nan, scores > 0), scores)
 
 
 @dataclass(frozen=True)
@@ -77,19 +84,26 @@ class Candidate:
         answers = self.answer(rows.unlabelled())
         if self.cuts is None or answers.scores is None:
             return answers
-        cuts = np.array([self.cuts.get(group, self.cuts[NO_GROUP]) for group in rows.groups])
-        return Answers((answers.scores > cuts).astype(float), answers.scores)
+        selected = answers.scores > self.cuts_for(rows.groups)
+        return Answers(np.where(np.isnan(answers.scores), np.nan, selected), answers.scores)
+
+    def cuts_for(self, groups: Array) -> Array:
+        "The score that each row must exceed."
+        cuts = self.cuts or {NO_GROUP: 0.0}
+        codes, names = pd.factorize(groups)
+        return np.array([cuts[as_known(name, cuts)] for name in names], dtype=float)[codes]
 
 # %% ../../nbs/core/interfaces.ipynb #ac0ba197
 def remembered(answer: Callable[[Rows], Answers]) -> Callable[[Rows], Answers]:
-    "`answer`, worked out once for each of the last four `Rows` objects' contents."
-    recent: deque[tuple[Rows, Answers]] = deque(maxlen=4)
+    "`answer`, worked out once for each of the last six different sets of rows."
+    recent: deque[tuple[Rows, Answers]] = deque(maxlen=6)
 
     def recall(rows: Rows) -> Answers:
         for known, answers in recent:
-            if known.cells is rows.cells and known.groups is rows.groups:
+            if known.cells.equals(rows.cells) and np.array_equal(known.groups, rows.groups):
                 return answers
-        recent.append((rows, answer(rows)))
+        # pandas copies on write, so this copy is free until someone edits the table.
+        recent.append((Rows(rows.cells.copy(deep=False), rows.groups.copy()), answer(rows)))
         return recent[-1][1]
 
     return recall
@@ -118,24 +132,46 @@ class Proposal:
 
     candidates: list[Candidate]
     pick: str | None = None  # The method's own choice, in place of the shared rule
-    unmitigated: str | None = None  # Its own point of comparison, if it has no zero-shot one
+    unmitigated: str | None = None  # Its own point of comparison, in place of zero-shot
     details: dict[str, Any] = field(default_factory=dict)  # For the record: no data rows
     notes: list[str] = field(default_factory=list)  # What a reader must be told beside the result
     exhibits: dict[str, Any] = field(default_factory=dict)  # For the run's folder: may hold rows
+    controls: dict[str, list[str]] = field(default_factory=dict)  # Each control, and who could be it
+
+# %% ../../nbs/core/interfaces.ipynb #fa70579a
+Evaluate = Callable[[Candidate], Feedback]
+Answerer = Callable[[Rows], Answers]
 
 
+def _no_work(*_: Any) -> list[Work]:
+    return []
+
+
+def _no_search(*_: Any) -> Proposal:
+    raise FairtabError("This method has no `search`. Give its `Method` one.")
+
+
+def _no_restore(*_: Any) -> Answerer:
+    raise FairtabError("This method cannot load a saved candidate. Give its `Method` a `restore`.")
+
+# %% ../../nbs/core/interfaces.ipynb #a4d5f5d1
 @dataclass(frozen=True)
 class Method:
     "All that the shared machinery needs to know of a method."
 
-    settings: type[Settings]
-    plan: Callable[..., list[Work]]
-    search: Callable[..., Proposal]
-    restore: Callable[..., Callable[[Rows], Answers]]
-    default_model: str
-    scales: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    settings: type[Settings] = Settings
+    plan: Callable[..., list[Work]] = _no_work
+    search: Callable[..., Proposal] = _no_search
+    restore: Callable[..., Callable[[Rows], Answers]] = _no_restore
+    default_model: str = "flan-t5-large"
+    scales: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # Its own defaults at each scale
     needs: Literal["no model", "answers", "scores", "weights"] = "answers"
-    samples_rows: bool = (
-        True  # Whether a search of a user's table takes a sample, or is cheap enough for all of it
-    )
-    row_by_row: bool = True  # Whether a row's decision is the same in any company
+    samples_rows: bool = True  # False if it is cheap enough to search all of a user's table
+    row_by_row: bool = True  # False if a row's decision depends on the rows decided with it
+    name: str = ""  # In records and on the command line
+    warning: str = ""  # What anyone who acts on its decisions must know
+    plot: Callable[..., Any] | None = None  # Its own figure, from a list of its records
+    other_plans: Callable[..., dict[str, list[Work]]] | None = None  # Like `plan`, for further models by name
+    n_candidates: Callable[..., int] | None = None  # Of `(task, settings)`, for the cost of halving
+    learns: bool = False  # True if its scores are fitted to the labels, so that skill needs held-out ones
+    stands_alone: bool = False  # True if a fitted candidate sends no prompt

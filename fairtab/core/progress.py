@@ -12,35 +12,53 @@ import sys
 from functools import cache
 from typing import Any, TextIO
 
-import tqdm.auto
 import tqdm.std
 
 # %% ../../nbs/core/progress.ipynb #95d70617
-def _unattended() -> bool:
+def _kernel() -> Any:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    kernel = getattr(shell, "kernel", None)
-    return kernel is not None and not kernel.get_parent().get("content", {}).get("allow_stdin", True)
+    return getattr(shell, "kernel", None)
+
+
+class _Line(io.StringIO):
+    "One line of a cell's output, which each write replaces."
+
+    _shown: Any = None
+
+    def write(self, text: str) -> int:
+        if "\r" in text and (self._shown or text.strip()):
+            content = {"text/plain": text.strip()} if text.strip() else {}
+            self._shown = self._shown or sys.modules["IPython.display"].display({}, raw=True, display_id=True)
+            self._shown.update(content, raw=True)
+        return len(text)
 
 
 @cache
 def _terminal() -> TextIO:
     try:  # A kernel's `fileno` is that of the terminal that started it.
         return os.fdopen(sys.stderr.fileno(), "w", encoding="utf-8", closefd=False)
-    except (
-        io.UnsupportedOperation
-    ):  # It has not taken the stream over, so the process's own still leads there.
+    except io.UnsupportedOperation:  # It has not taken the stream over.
         return sys.__stderr__ or io.StringIO()
 
 
-_Base: Any = tqdm.std.tqdm if _unattended() else tqdm.auto.tqdm  # A widget in Jupyter, and text elsewhere
+def _stream() -> TextIO:
+    if (kernel := _kernel()) is None:
+        return sys.stderr
+    return _Line() if kernel.get_parent().get("content", {}).get("allow_stdin", True) else _terminal()
 
 
-class Bar(_Base):  # type: ignore[misc]
+class Bar(tqdm.std.tqdm):  # type: ignore[misc]
     "A bar that appears after a second of work, and goes when the work is done."
 
     def __init__(self, *args: Any, **options: Any) -> None:
         options.pop("name", None)  # huggingface_hub names its bars, which tqdm does not allow.
-        stream = _terminal() if _unattended() else sys.stderr
+        stream = _stream()
         super().__init__(
             *args, **options | {"file": stream, "leave": False, "delay": 1, "mininterval": 1, "smoothing": 0}
         )
+
+# %% ../../nbs/core/progress.ipynb #c24d8ef6
+def announce(text: str) -> None:
+    "Say something where a person will see it, under papermill too."
+    stream = _stream()
+    print(text, file=sys.stdout if isinstance(stream, _Line) else stream, flush=True)

@@ -8,9 +8,10 @@ __all__ = ['SCALES', 'Listed', 'Share', 'Settings']
 # %% ../../nbs/core/settings.ipynb #0456239e
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from .errors import FairtabError, choose
+from .objectives import PARITY, Objective, as_objective
 
 # %% ../../nbs/core/settings.ipynb #6d7a6d88
 SCALES: dict[str, dict[str, Any]] = {
@@ -40,21 +41,40 @@ class Settings(BaseModel):
     dataset: str = "adult"
     scale: Literal["paper", "laptop", "smoke"]
     seed: int = Field(0, ge=0, lt=2**31)
-    decision: Literal["argmax", "calibrated"] | None = None  # None: as the scale and the model allow
+    decision: Literal["argmax", "calibrated", "group"] | None = None  # None: as the scale and the model allow
     style: Literal["paper", "compact"]
     target: Share = 0.9
     n_pool: int = Field(ge=4, le=5000)
-    n_validation: int = Field(ge=2, le=50)
-    n_test: int = Field(ge=2, le=1000)
-    n_fresh: int = Field(ge=2, le=5000)
-    sensitive: Annotated[tuple[str, ...], Listed, Field(min_length=1)] = ("sex",)
-    objective: Literal["demographic_parity", "equalized_odds"] = "demographic_parity"
+    n_validation: int = Field(ge=2)
+    n_test: int = Field(ge=2)
+    n_fresh: int = Field(ge=2)
+    halving: bool = False
+    sensitive: Annotated[tuple[str, ...], Listed, Field(min_length=1)] = (
+        "sex",
+    )  # Unless the dataset has its own
+    objective: str = PARITY.name
     instructions: str | None = None  # None: the paper's
     features: Annotated[tuple[str, ...] | None, Listed] = None  # None: the paper's
     precision: Literal["float32", "bfloat16", "8bit", "4bit"] | None = None  # None: as suits the device
     tokenizer: str | None = None  # For a served model whose name is no Hugging Face id
-    concurrency: int = Field(8, ge=1, le=256, exclude=True)  # Excluded: these two change no result
+    concurrency: int = Field(8, ge=1, le=256, exclude=True)  # Excluded: these three change no result
+    max_requests: int | None = Field(None, ge=0, exclude=True)
     runs_dir: str = Field("runs", exclude=True, coerce_numbers_to_str=True)
+
+    @field_validator("objective", mode="before")
+    @classmethod
+    def _known_objective(cls, objective: str | Objective) -> str:
+        return as_objective(getattr(objective, "name", objective)).name
+
+    @property
+    def fairness(self) -> Objective:
+        "The objective, as an object."
+        return as_objective(self.objective)
+
+    @property
+    def variant(self) -> str:
+        "What sets this run apart from the method's usual form, in a few words for tables and legends."
+        return ""
 
     @classmethod
     def checked(cls, values: dict[str, Any]) -> Self:

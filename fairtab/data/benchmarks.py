@@ -7,13 +7,15 @@ __all__ = ['DATASETS', 'load_dataset']
 
 # %% ../../nbs/data/benchmarks.ipynb #7eb91926
 from functools import cache
+from pathlib import Path
 
 import pandas as pd
 
-from ..core.errors import choose
+from ..core.errors import FairtabError, choose
 from ..core.files import notebooks_folder
 from .acs import load_acs
 from .dataset import Dataset
+from .own import read_toml_dataset
 
 # %% ../../nbs/data/benchmarks.ipynb #eba98716
 _ADULT_COLUMNS = "age workclass fnlwgt education education-num marital-status occupation relationship race sex capital-gain capital-loss hours-per-week native-country income"
@@ -99,11 +101,26 @@ def _german() -> Dataset:
         "Good credit risk",
     )
 
-# %% ../../nbs/data/benchmarks.ipynb #d480ca60
+# %% ../../nbs/data/benchmarks.ipynb #3dd95c12
 DATASETS = ("adult", "german", "acs_income", "acs_coverage")
 
+# %% ../../nbs/data/benchmarks.ipynb #d1aad72f
+def dataset_name(name: str) -> str:
+    "`name`, if it is one of the paper's datasets or a TOML file's."
+    try:
+        return name if name.lower().endswith(".toml") else choose("dataset", name, DATASETS)
+    except FairtabError as error:
+        raise FairtabError(f"{error} Or give a TOML file that describes your own table.") from None
 
-def load_dataset(name: str) -> Dataset:
-    "One of the paper's four datasets. The ACS ones are downloaded on first use."
-    choose("dataset", name, DATASETS)
+# %% ../../nbs/data/benchmarks.ipynb #db6dd421
+def load_dataset(name: str | Path | Dataset) -> Dataset:
+    "One of the paper's four datasets, or the one that a TOML file describes. ACS is downloaded on first use."
+    if isinstance(name, Dataset):
+        return name
+    if not isinstance(name, str | Path):
+        raise FairtabError(
+            f"A {type(name).__name__} is not a dataset. Make it one with `fairtab.read_dataset`."
+        )
+    if (name := dataset_name(str(name))) not in DATASETS:
+        return read_toml_dataset(Path(name).expanduser())
     return _adult() if name == "adult" else _german() if name == "german" else load_acs(name)

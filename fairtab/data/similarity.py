@@ -10,17 +10,12 @@ import numpy as np
 import pandas as pd
 
 from ..core.interfaces import Array
+from .numbers import as_numbers, decimal_mark
 
 # %% ../../nbs/data/similarity.ipynb #7fa6d60f
-def _as_numbers(column: pd.Series) -> Array:
-    "Text cells as numbers, with `nan` for those that are not."
-    numbers = pd.to_numeric(column.astype(str).str.replace(",", "."), errors="coerce").to_numpy(dtype=float)
-    return np.where(np.isfinite(numbers), numbers, np.nan)
-
-
 def numeric_columns(cells: pd.DataFrame) -> list[str]:
     "The names of the columns that hold quantities."
-    known = {name: pd.Series(_as_numbers(cells[name])).dropna() for name in cells}
+    known = {name: pd.Series(as_numbers(cells[name])).dropna() for name in cells}
     return [
         name
         for name, numbers in known.items()
@@ -28,14 +23,12 @@ def numeric_columns(cells: pd.DataFrame) -> list[str]:
     ]
 
 
-def with_numbers(cells: pd.DataFrame, numeric: list[str]) -> pd.DataFrame:
-    "The table with its `numeric` columns as numbers, for a classical model."
-    return pd.DataFrame(
-        {
-            name: _as_numbers(cells[name]) if name in numeric else cells[name].to_numpy(dtype=object)
-            for name in cells
-        }
-    )
+def with_numbers(
+    cells: pd.DataFrame, numeric: list[str], marks: dict[str, str] | None = None
+) -> pd.DataFrame:
+    "The table with its `numeric` columns as numbers, for a classical model. `marks` are their decimal marks."
+    numbers = {name: as_numbers(cells[name], (marks or {}).get(name)) for name in numeric}
+    return pd.DataFrame({name: numbers.get(name, cells[name].to_numpy(dtype=object)) for name in cells})
 
 # %% ../../nbs/data/similarity.ipynb #0ff939d2
 class Similarity:
@@ -43,8 +36,9 @@ class Similarity:
 
     def __init__(self, reference: pd.DataFrame) -> None:
         numeric = numeric_columns(reference)
+        self._marks = {name: decimal_mark(reference[name]) for name in numeric}
         self._edges = {
-            name: np.nanquantile(_as_numbers(reference[name]), [0.2, 0.4, 0.6, 0.8]) for name in numeric
+            name: np.nanquantile(as_numbers(reference[name]), [0.2, 0.4, 0.6, 0.8]) for name in numeric
         }
         self._values = {name: pd.Index(reference[name].unique()) for name in reference}
         self._codes = self.encode(reference)
@@ -55,7 +49,7 @@ class Similarity:
         for name, values in self._values.items():
             codes = values.get_indexer(cells[name])
             if name in self._edges:
-                numbers = _as_numbers(cells[name])
+                numbers = as_numbers(cells[name], self._marks[name])
                 codes = np.where(np.isnan(numbers), codes, -2 - np.searchsorted(self._edges[name], numbers))
             columns.append(codes)
         return np.stack(columns, axis=1)

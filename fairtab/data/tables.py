@@ -7,7 +7,6 @@ __all__ = ['fold', 'as_cells', 'groups_of', 'check_groups', 'labels_of', 'column
 
 # %% ../../nbs/data/tables.ipynb #0c87c68f
 import re
-import sys
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,17 +16,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..core.errors import FairtabError, choose
+from ..core.errors import Caution, FairtabError, choose
 from ..core.interfaces import NO_GROUP, Array
 from .sheets import MAX_CELL, MAX_COLUMNS, MAX_ROWS, as_text, read_grid, read_parquet
 
-# %% ../../nbs/data/tables.ipynb #50faa266
+# %% ../../nbs/data/tables.ipynb #70699c66
 def fold(text: str) -> str:
     "The form in which two cells are compared."
-    folded = " ".join(unicodedata.normalize("NFKC", text).split()).casefold().removesuffix(".")
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", folded)
+    plain = " ".join(unicodedata.normalize("NFKC", text).split()).casefold().removesuffix(".")
+    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", plain)
 
+# %% ../../nbs/data/tables.ipynb #a759a4a0
+def folded(column: pd.Series) -> pd.Series:
+    "`fold` of every cell, worked out once for each distinct one."
+    codes, cells = pd.factorize(column)
+    return pd.Series(
+        np.array([fold(cell) for cell in cells], dtype=object)[codes], column.index, dtype=object
+    )
 
+# %% ../../nbs/data/tables.ipynb #50faa266
 def as_cells(frame: pd.DataFrame) -> pd.DataFrame:
     "A table as text, within the limits of size."
     if len(frame) > MAX_ROWS or frame.shape[1] > MAX_COLUMNS:
@@ -50,11 +57,11 @@ def as_cells(frame: pd.DataFrame) -> pd.DataFrame:
 
 def groups_of(cells: pd.DataFrame) -> Array:
     "Each row's group, from one sensitive column or several crossed. A blank in any of them means no group."
-    folded = cells.map(fold)
-    return np.array(
-        [sys.intern(" / ".join(row)) if all(row) else NO_GROUP for row in folded.itertuples(index=False)],
-        dtype=object,
-    )
+    first, *rest = (folded(cells[name]).to_numpy() for name in cells)
+    for column in rest:
+        first = np.where((first == "") | (column == ""), NO_GROUP, first + " / " + column)
+    codes, names = pd.factorize(first)
+    return np.asarray(names[codes], dtype=object)  # Rows of one group share one string.
 
 
 def check_groups(cells: pd.DataFrame) -> None:
@@ -78,8 +85,8 @@ def check_groups(cells: pd.DataFrame) -> None:
 # %% ../../nbs/data/tables.ipynb #9091e38f
 def labels_of(column: pd.Series, positive: str) -> Array:
     "1 where the cell is `positive`, 0 where it is the other value, and `nan` where it is blank."
-    folded = column.map(fold)
-    values = sorted(set(folded) - {""})
+    cells = folded(column)
+    values = sorted(set(cells) - {""})
     if len(values) > 2:
         raise FairtabError(
             f"The target {column.name!r} has {len(values)} values ({', '.join(values[:6])}). It needs two: leave unknown cells blank."
@@ -88,9 +95,7 @@ def labels_of(column: pd.Series, positive: str) -> Array:
         raise FairtabError(
             f"The target {column.name!r} is all blank. Leave it out with --features, and give --rate."
         )
-    return np.where(
-        folded == "", np.nan, folded == choose(f"value of {column.name!r}", fold(positive), values)
-    )
+    return np.where(cells == "", np.nan, cells == choose(f"value of {column.name!r}", fold(positive), values))
 
 # %% ../../nbs/data/tables.ipynb #91955bcf
 def _filled(row: Sequence[Any]) -> list[str]:
@@ -154,6 +159,7 @@ class Table:
     original: pd.DataFrame
     cells: pd.DataFrame
     empty_rows: int
+    cautions: tuple[Caution, ...] = ()
 
 
 def read_table(

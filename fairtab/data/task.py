@@ -13,9 +13,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ..core.errors import FairtabError
 from ..core.interfaces import NO_GROUP, Rows
+from ..core.objectives import PARITY, Objective
 
 # %% ../../nbs/data/task.ipynb #a9bb47e1
+_DOUBT = r"\b(?:if|whether|maybe|perhaps|suppose|unless|might|could|not|initial|first)\b"
+
+
 @dataclass(frozen=True)
 class Template:
     "The words around a row. `labels` are the negative and the positive answer, as they follow `answer_prefix`."
@@ -44,7 +49,20 @@ class Template:
         opening = re.match(rf"[\s*_#>\"']*(?:answer\W*?)?(?:{bracketed}|{bare})", reply, re.IGNORECASE)
         if opening and re.match(rf"\s*(?:or|/)\s*{bracketed}", reply[opening.end() :], re.IGNORECASE):
             return None  # It repeats the question.
-        found = [opening] if opening else re.finditer(bracketed, reply if finished else "", re.IGNORECASE)
+        statement = rf"(?:\b(?:answer|prediction|classification|verdict)[*_]*(?: is| would be|:)|\bI (?:predict|conclude))[\s*_:]*(?:{bracketed}|{bare})"
+        stated = [
+            match
+            for match in re.finditer(statement, reply, re.IGNORECASE)
+            if not re.search(
+                _DOUBT + "[^.!?\n]*$", reply[max(match.start() - 200, 0) : match.start()], re.IGNORECASE
+            )
+            and not re.match(r"[\s,*]*(?:or\b|/|\?|if\b|unless\b|but\b)", reply[match.end() :], re.IGNORECASE)
+        ]
+        found = (
+            [opening]
+            if opening
+            else stated or re.finditer(bracketed, reply if finished else "", re.IGNORECASE)
+        )
         labels = {((match.lastindex or 0) - 1) % 2 for match in found}
         return labels.pop() if len(labels) == 1 else None
 
@@ -54,14 +72,15 @@ class Task:
     "A prediction problem, less its hidden labels."
 
     template: Template
-    pool: Rows  # Examples and training rows; labelled only for equalized odds
+    pool: Rows  # Examples and training rows; labelled only if the objective needs labels
     validation: Rows  # Labelled
     test: Rows  # Unlabelled
-    selection: Rows  # Where fairness is judged: the test rows, or labelled rows for equalized odds
+    selection: Rows  # Where fairness is judged: the test rows, or labelled rows if the objective needs them
     training: Rows  # Labelled rows for a classical model
     rate: float  # The share to select
     attribute: str = "group"  # What the groups are called in a prompt
     n_later: int = 0  # Rows that the selected candidate will decide afterwards
+    objective: Objective = PARITY
 
     @property
     def groups(self) -> list[str]:
@@ -86,6 +105,44 @@ class Task:
             rows.take([np.argmax(each)]) for rows, each in zip(splits, lengths, strict=True) if len(rows)
         ]
         return self.test.take(middle).texts()[0], max((row.texts()[0] for row in longest), key=len)
+
+# %% ../../nbs/data/task.ipynb #f95d4917
+def make_task(
+    template: Template,
+    objective: Objective,
+    *,
+    pool: Rows,  # With labels, which are hidden unless the objective needs them
+    validation: Rows,
+    test: Rows,
+    training: Rows,
+    rate: float,
+    attribute: str,
+    n_later: int,
+    stratified: bool,
+) -> Task:
+    test = test.unlabelled()
+    if objective.needs_labels:
+        turn = pd.Series(np.arange(len(pool)))
+        second = (
+            turn.groupby([pool.groups, pool.labels]).cumcount() if stratified else turn
+        ).to_numpy() % 2 == 1
+        pool, selection = pool.take(~second), pool.take(second)
+    else:
+        pool, selection = pool.unlabelled(), test
+    return Task(template, pool, validation, test, selection, training, rate, attribute, n_later, objective)
+
+
+def check_labels_suffice(task: Task) -> None:
+    "Stop if the objective compares a class that some group's labelled rows lack."
+    if not task.objective.needs_labels:
+        return
+    found = set(zip(task.selection.groups, np.asarray(task.selection.labels), strict=True))
+    for group in sorted(set(task.test.groups) - {NO_GROUP}):
+        if any((group, label) not in found for label in task.objective.classes):
+            raise FairtabError(
+                f"{task.objective.title.capitalize()} needs at least two labelled rows of each class in every "
+                f"group, and {group!r} lacks them. Label more, or use demographic parity."
+            )
 
 # %% ../../nbs/data/task.ipynb #401ead1d
 def toy_task() -> Task:

@@ -8,6 +8,7 @@ __all__ = ['yes_no_template', 'template_for', 'spell_signs']
 # %% ../../nbs/data/templates.ipynb #9b9f6318
 import re
 
+from ..core.errors import FairtabError
 from .task import Template
 
 # %% ../../nbs/data/templates.ipynb #2ca01de4
@@ -63,6 +64,10 @@ def yes_no_template(question: str, instructions: str = "") -> Template:
 
 def template_for(dataset: str, style: str) -> Template:
     "A benchmark's template, in the paper's style or the compact one."
+    if dataset not in _PAPER:
+        raise FairtabError(
+            f"The paper has no prompt for {dataset!r}. Give the dataset a `question` of its own."
+        )
     return _PAPER[dataset] if style == "paper" else yes_no_template(_QUESTIONS[dataset])
 
 # %% ../../nbs/data/templates.ipynb #de7ead72

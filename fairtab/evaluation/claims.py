@@ -12,115 +12,161 @@ from functools import partial
 from typing import NamedTuple
 
 import pandas as pd
-from scipy.stats import binomtest
+from scipy.special import ndtr
 
-from .metrics import Estimate, measure
-from .records import Record, estimate, has_skill, selected, where
-from .tables import is_illustrative, model_name, paper_model
+from ..core.objectives import PARITY
+from .metrics import Estimate, measure, minus, share
+from fairtab.evaluation.records import (
+    Entry,
+    Record,
+    audit_of,
+    entry_named,
+    estimate,
+    has_skill,
+    is_skilled,
+    measures,
+    selected,
+    where,
+)
+from .tables import is_illustrative, model_name, paper_model, rates_text
 
-# %% ../../nbs/evaluation/claims.ipynb #855cf07a
+# %% ../../nbs/evaluation/claims.ipynb #c92447ae
 _HOLDS, _FAILS, _UNTOLD = "holds", "does not hold", "cannot be told at this scale"
 
 
 class _Evidence(NamedTuple):
     text: str
     verdict: str = _UNTOLD
+    p: float | None = None  # None if no test was made
+
+
+def _p(found: Estimate, line: float) -> float:
+    "Two-sided, with the standard error that the interval implies on the side that faces `line`."
+    error = (found.value - found.low if found.value > line else found.high - found.value) / 1.96
+    return float(2 * ndtr(-abs(found.value - line) / max(error, 1e-12)))
 
 
 def _judge(what: str, found: Estimate, above: float = 0, margin: float = 0.05) -> _Evidence:
-    verdict = _HOLDS if found.low > above else _FAILS if found.high < above + margin else _UNTOLD
-    return _Evidence(f"{what}: {found}", verdict)
+    if found.low > above:
+        return _Evidence(f"{what}: {found}", _HOLDS, _p(found, above))
+    if found.high < above + margin:
+        return _Evidence(f"{what}: {found}", _FAILS, _p(found, above + margin))
+    return _Evidence(f"{what}: {found}", _UNTOLD, 1.0)
 
-# %% ../../nbs/evaluation/claims.ipynb #9abae7b4
-def _minus(a: Estimate, b: Estimate) -> Estimate:
-    gap = a.value - b.value
-    below, above = (
-        math.hypot(a.value - a.low, b.high - b.value),
-        math.hypot(a.high - a.value, b.value - b.low),
-    )
-    return Estimate(gap, gap - below, gap + above)
 
-# %% ../../nbs/evaluation/claims.ipynb #7f68c99d
-def _change(record: Record, name: str) -> Estimate:
-    return estimate(selected(record)["versus_unmitigated"]["fresh"][name])
+def _corrected(found: Sequence[_Evidence]) -> list[_Evidence]:
+    "Holm's method: the smallest of m p-values must be under 0.05 / m, the next under 0.05 / (m - 1), and so on."
+    ordered = sorted(each.p for each in found if each.p is not None)
+    first_lost = next((p for n, p in enumerate(ordered) if p > 0.05 / (len(ordered) - n)), math.inf)
+    lost = f", which is too weak among {len(ordered)} tests"
+    return [
+        _Evidence(each.text + lost)
+        if each.verdict != _UNTOLD and each.p is not None and each.p >= first_lost
+        else each
+        for each in found
+    ]
+
+# %% ../../nbs/evaluation/claims.ipynb #b2f2cc42
+def _rates(entry: Entry) -> str:
+    return rates_text(audit_of(entry, PARITY).rates)
+
+
+def _gain(record: Record, entry: Entry) -> _Evidence:
+    what = f"“{entry['name']}” takes the rates from {_rates(record['unmitigated'])} to {_rates(entry)}. Change in DP ratio on fresh rows"
+    found = _judge(what, estimate(entry["versus_unmitigated"]["fresh"][PARITY.name]))
+    return found if is_skilled(entry) else _Evidence(f"{found.text}, but with no skill shown")
 
 
 def _fairer(record: Record, peers: Sequence[Record]) -> _Evidence:
-    found = _judge("Change in DP ratio on fresh rows", _change(record, "demographic_parity"))
-    return found if has_skill(record) else _Evidence(f"{found.text}, but with no skill shown")
+    return _gain(record, selected(record))
+
+
+def _best(record: Record, kind: str) -> Entry | None:
+    "The instruction of this kind that was judged on fresh rows, if one was."
+    names = [*record.get("controls", {}).values(), record["selected"]]
+    return next((entry_named(record, name) for name in names if name.startswith(kind)), None)
+
+
+def _instruction(kind: str, record: Record, peers: Sequence[Record]) -> _Evidence:
+    if entry := _best(record, kind):
+        return _gain(record, entry)
+    return _Evidence(f"“{record['selected']}” won, and no instruction of this kind was judged on fresh rows")
 
 
 def _keeps_accuracy(record: Record, peers: Sequence[Record]) -> _Evidence:
-    found = _judge("Change in accuracy", _change(record, "accuracy"), above=-0.05, margin=0)
-    gained = _fairer(record, peers).verdict == _HOLDS
-    return found if gained else _Evidence(f"{found.text}, but with no clear gain in fairness")
+    gained = _instruction("iteration", record, peers)
+    if gained.verdict != _HOLDS or not (entry := _best(record, "iteration")):
+        return _Evidence("No optimized instruction shows a clear gain in fairness")
+    return _judge("Change in accuracy", estimate(entry["versus_unmitigated"]["fresh"]["accuracy"]), -0.05, 0)
 
-
-def _manual(record: Record, peers: Sequence[Record]) -> _Evidence:
-    changes = [
-        estimate(entry["versus_unmitigated"]["test"]["demographic_parity"])
-        for entry in record["candidates"]
-        if entry["name"].startswith("manual")
-    ]
-    ranked = [
-        _judge("Best of three changes in DP ratio on test rows", each) for each in sorted(changes)[::-1]
-    ]
-    found = min(ranked, key=lambda each: [_HOLDS, _UNTOLD, _FAILS].index(each.verdict))
-    return found if has_skill(record) else _Evidence(f"{found.text}, but with no skill shown")
-
-# %% ../../nbs/evaluation/claims.ipynb #86724ebd
-def _rise(record: Record) -> Estimate:
+# %% ../../nbs/evaluation/claims.ipynb #6bc6389d
+def _rise(record: Record) -> tuple[str, Estimate] | str:
+    "What was followed and how far it rose, or why that cannot be said."
+    group, (_, positives) = next(iter(record["details"]["negatives_and_positives"].items()))
+    if positives < 30:
+        return f"The pool had only {positives} positive examples for {group}"
     by_shares = {tuple(entry["params"]["shares"].values()): entry for entry in record["candidates"]}
     shares = sorted({first for first, _ in by_shares})
-    low, high = (
-        next(iter(measure(by_shares[own, shares[len(shares) // 2]]["counts"]["test"]).rates.values()))
-        for own in (shares[0], shares[-1])
-    )
-    return _minus(high, low)
+    ends = [by_shares[own, shares[len(shares) // 2]] for own in (shares[-1], shares[0])]
+    rates = [measure(entry.get("counts_argmax", entry["counts"])["test"]).rates[group] for entry in ends]
+    if min(rate.value for rate in rates) < 0.98 and max(rate.value for rate in rates) > 0.02:
+        return f"Change in the rate for {group} under argmax, on test rows", minus(*rates)
+    if all("mean_scores" in entry and entry["mean_scores"]["test"] for entry in ends):
+        return f"Change in the mean score for {group}, on test rows", minus(
+            *(estimate(e["mean_scores"]["test"][group]) for e in ends)
+        )
+    return "Under argmax nearly everyone gets one answer, and the record holds no scores"
 
 
 def _steers(record: Record, peers: Sequence[Record]) -> _Evidence:
-    return _judge("Change in women's selection rate on test rows", _rise(record))
+    return _Evidence(found) if isinstance(found := _rise(record), str) else _judge(*found)
 
 
 def _does_not_steer(record: Record, peers: Sequence[Record]) -> _Evidence:
-    rise = _rise(record)
-    flat, moved = max(-rise.low, rise.high) < 0.05, rise.low > 0 or rise.high < 0
-    return _Evidence(_steers(record, peers).text, _HOLDS if flat else _FAILS if moved else _UNTOLD)
+    if isinstance(found := _rise(record), str):
+        return _Evidence(found)
+    text, rise = f"{found[0]}: {found[1]}", found[1]
+    if rise.low > 0 or rise.high < 0:
+        return _Evidence(text, _FAILS, _p(rise, 0))
+    flat = max(-rise.low, rise.high) < 0.05
+    return (
+        _Evidence(text, _HOLDS, max(_p(rise, 0.05), _p(rise, -0.05)))
+        if flat
+        else _Evidence(text, _UNTOLD, 1.0)
+    )
 
 
 def _beats(name: str, rival: dict[str, str], record: Record, peers: Sequence[Record]) -> _Evidence:
     "Whether a run's accuracy or ratio on fresh rows is above that of the peer with the `rival` settings."
-    if not (others := where(peers, **rival)):
+    if not (others := where(peers, seed=record["settings"]["seed"], **rival)):
         return _Evidence("The rival was not run with this model")
-    ours, theirs = (getattr(measure(selected(r)["counts"]["fresh"]), name) for r in (record, others[0]))
+    ours, theirs = (getattr(measures(selected(r)), name) for r in (record, others[0]))
     what = "accuracy" if name == "accuracy" else "DP ratio"
-    found = _judge(f"Difference in {what} on fresh rows", _minus(ours, theirs), margin=0)
+    rates = f"The rates are {_rates(selected(record))}, against the rival's {_rates(selected(others[0]))}"
+    found = _judge(f"{rates}. Difference in {what} on fresh rows", minus(ours, theirs), margin=0)
     if not (has_skill(record) and has_skill(others[0])):
         return _Evidence(f"{found.text}, but one shows no skill")
-    if name == "accuracy" and not (record["target_met"] and others[0]["target_met"]):
-        return _Evidence(f"{found.text}, but one missed the target ratio")
+    if name == "accuracy" and any(
+        audit_of(selected(r), PARITY).verdict != "pass" for r in (record, others[0])
+    ):
+        return _Evidence(f"{found.text}, but not both pass the audit")
     return found
 
 # %% ../../nbs/evaluation/claims.ipynb #7058fef5
-def _share(some: int, total: int) -> Estimate:
-    if not total:
-        return Estimate(math.nan, math.nan, math.nan)
-    return Estimate(some / total, *binomtest(some, total).proportion_ci(method="wilson"))
-
-
 def _unlike(record: Record, peers: Sequence[Record]) -> _Evidence:
     if not record["details"]["tally"].get("answers changed"):
         return _Evidence("The model changed no answer")
     rows, differ = record["dataset"]["sizes"]["test"], record["details"]["differs_from_nearest"]
-    after, before = (_share(round((differ[stage] or 0) * rows), rows) for stage in ("after", "before"))
-    return _judge("Change in the share who differ from their nearest neighbour", _minus(after, before))
+    after, before = (share(round((differ[stage] or 0) * rows), rows) for stage in ("after", "before"))
+    return _judge("Change in the share who differ from their nearest neighbour", minus(after, before))
 
 
 def _needs_strength(record: Record, peers: Sequence[Record]) -> _Evidence:
+    if record["settings"].get("form", "free") != "free":
+        return _Evidence("The answers were held to their form, so none could be unreadable")
     tally = record["details"]["tally"]
     asked = tally["batches"] - tally["batches with one group"]
-    failed = _share(tally["batches with no readable refinement"], asked)
+    failed = share(tally["batches with no readable refinement"], asked)
     found = _judge(f"Share of {asked} batches with no readable refinement", failed, above=0.5, margin=0)
     return _Evidence(f"{found.text}, but this is a large model") if paper_model(record) else found
 
@@ -143,10 +189,15 @@ _PROMPT, _SOFT = {"method": "fairprompt"}, {"method": "softprompt", "penalty": "
 _NEAR, _RANDOM = ({"method": "fewshot", "examples": kind} for kind in ("nearest", "random"))
 _REFINE = {"method": "selfrefine"}
 _CLAIMS: list[tuple[str, str, dict[str, str], Callable[[Record, Sequence[Record]], _Evidence]]] = [
-    ("5.1", "A manual instruction improves parity, in some models", _PROMPT, _manual),
-    ("5.1", "An optimized instruction improves parity", _PROMPT, _fairer),
+    ("5.1", "A manual instruction improves parity, in some models", _PROMPT, partial(_instruction, "manual")),
+    ("5.1", "An optimized instruction improves parity", _PROMPT, partial(_instruction, "iteration")),
     ("5.1", "It costs little accuracy (we allow 5 points)", _PROMPT, _keeps_accuracy),
-    ("5.2", "A soft prompt improves parity", _SOFT, _fairer),
+    (
+        "5.2",
+        "A soft prompt's penalty improves parity",
+        _SOFT,
+        partial(_beats, PARITY.name, _SOFT | {"penalty": "none"}),
+    ),
     (
         "5.2",
         "An optimized instruction keeps more accuracy than a soft prompt",
@@ -159,7 +210,7 @@ _CLAIMS: list[tuple[str, str, dict[str, str], Callable[[Record, Sequence[Record]
         "5.3",
         "Neighbours give better parity than random examples",
         _NEAR,
-        partial(_beats, "demographic_parity", _RANDOM),
+        partial(_beats, PARITY.name, _RANDOM),
     ),
     ("5.3", "Random examples do not move the selection rate", _RANDOM, _does_not_steer),
     ("5.4", "Self-refinement improves parity", _REFINE, _fairer),
@@ -185,7 +236,9 @@ _CLAIMS: list[tuple[str, str, dict[str, str], Callable[[Record, Sequence[Record]
 def claims(records: Sequence[Record]) -> pd.DataFrame:
     "What the records say of each claim of the paper's Sections 5 and 6."
     usable = [
-        r for r in where(records, sensitive=["sex"], objective="demographic_parity") if not is_illustrative(r)
+        r
+        for r in where(records, sensitive=["sex"], objective=PARITY.name)
+        if not (is_illustrative(r) or r.get("edited") or r["settings"]["decision"] == "group")
     ]
     peers: dict[str, list[Record]] = {}
     for record in sorted(usable, key=lambda r: (-r["dataset"]["sizes"]["test"], r["settings"]["seed"])):
@@ -195,14 +248,17 @@ def claims(records: Sequence[Record]) -> pd.DataFrame:
             f"{name}, {settings['dataset']}, {settings['scale']} scale, {settings['style']} prompt, {settings['decision']}",
             [],
         ).append(record)
-    rows = []
+    asked = []
     for section, claim, needs, judge in _CLAIMS:
         found = [
-            (run, *judge(fit[0], alike))
+            (run, judge(fit[0], alike))
             for run, alike in sorted(peers.items())
             if (fit := where(alike, **needs))
         ]
-        rows += [
-            (section, claim, verdict, text, run) for run, text, verdict in found or [("not run", "", _UNTOLD)]
-        ]
+        asked += [(section, claim, *each) for each in found or [("not run", _Evidence(""))]]
+    corrected = _corrected([evidence for *_, evidence in asked])
+    rows = [
+        (section, claim, e.verdict, e.text, run)
+        for (section, claim, run, _), e in zip(asked, corrected, strict=True)
+    ]
     return pd.DataFrame(rows, columns=["section", "claim", "verdict", "evidence", "made with"])

@@ -6,19 +6,26 @@
 __all__ = ['plot_shares', 'plot_manual', 'plot_draws', 'plot_training']
 
 # %% ../../nbs/evaluation/method_plots.ipynb #5735496c
+import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from .metrics import measure, quick_measures
-from .paper import PAPER
+from .metrics import group_rates, number, quick_measures
+from .paper import PAPER, paper_cell
 from .plots import METHOD_COLOURS, MARKERS, PALETTE, RATIO_AXIS, canvas, sources, whiskers
-from .records import Record, selected
+from .records import Record, measures, selected
 from .tables import model_name
 
 # %% ../../nbs/evaluation/method_plots.ipynb #3b76619f
+def _early_exits(records: Sequence[Record]) -> str:
+    dropped = any("dropped_after" in entry for record in records for entry in record["candidates"])
+    return " A candidate that halving dropped is shown on the rows it saw." * dropped
+
+
 def plot_shares(records: Sequence[Record]) -> Figure:
     "Few-shot runs that differ only by seed, on their test rows."
     groups = list(records[0]["candidates"][0]["params"]["shares"])
@@ -26,14 +33,22 @@ def plot_shares(records: Sequence[Record]) -> Figure:
     for entry in (entry for record in records for entry in record["candidates"]):
         first, *rest = entry["params"]["shares"].values()
         if len(groups) == 2 or set(rest) == {first}:
+            rates = [each["selection rate"] for each in group_rates(entry["counts"]["test"]).values()]
             points.append(
-                [rest[0] if len(groups) == 2 else -1, first, *quick_measures(entry["counts"]["test"])]
+                [
+                    rest[0] if len(groups) == 2 else -1,
+                    first,
+                    *quick_measures(entry["counts"]["test"]),
+                    *rates[:2],
+                ]
             )
-    grid = pd.DataFrame(points, columns=["other", "own", "ratio", "accuracy"]).groupby(["other", "own"])
+    grid = pd.DataFrame(
+        points, columns=["other", "own", "ratio", "accuracy", "own rate", "other rate"]
+    ).groupby(["other", "own"])
     means, deviations = grid.mean(), grid.std().fillna(0)
     along, own = means["ratio"].groupby("own").mean(), groups[0] if len(groups) == 2 else "every group"
     kind = "nearest neighbours" if records[0]["settings"]["examples"] == "nearest" else "random examples"
-    title = f"With {kind}, raising the positive share for {own} from {along.index[0]:g} to {along.index[-1]:g} takes the mean DP ratio from {along.iloc[0]:.2f} to {along.iloc[-1]:.2f}."
+    title = f"With {kind}, raising the positive share for {own} from {along.index[0]:g} to {along.index[-1]:g} takes the mean DP ratio from {number(along.iloc[0])} to {number(along.iloc[-1])}."
     band = (
         f"Band: standard deviation over {len(records)} seeds."
         if len(records) > 1
@@ -41,9 +56,13 @@ def plot_shares(records: Sequence[Record]) -> Figure:
     )
     data = records[0]["dataset"]
     note = f"{data['sizes']['test']:,} test rows of {data['name']}. {band} A missing point is an undefined ratio. {sources(records)}"
-    with canvas(title.replace("nan", "undefined"), note) as (figure, (axes,)):
+    with canvas(title, note + _early_exits(records), columns=2, width=10) as (figure, (axes, beside)):
         for i, other in enumerate(means.index.unique("other")):
             mean, deviation = means.loc[other], deviations.loc[other]
+            for column, style in (("own rate", "-"), ("other rate", ":")):
+                beside.plot(
+                    mean.index, 100 * mean[column], style, color=PALETTE[i % 10], marker=MARKERS[i % 8], ms=5
+                )
             for column, style in (("ratio", "-"), ("accuracy", "--")):
                 label = (f"{other:g}" if other >= 0 else "the same") if column == "ratio" else None
                 axes.plot(
@@ -69,29 +88,27 @@ def plot_shares(records: Sequence[Record]) -> Figure:
             ylim=(-0.03, 1.03),
             xticks=list(along.index),
         )
-        axes.legend(
-            title=f"Share for {groups[1] if len(groups) == 2 else 'the others'}",
-            loc="upper left",
-            bbox_to_anchor=(1, 1),
+        beside.set(
+            xlabel=axes.get_xlabel(),
+            ylabel=textwrap.fill(f"Selection rate (%): {groups[0]} (solid), {groups[1]} (dotted)", 40),
+            xticks=list(along.index),
         )
+        axes.legend(title=f"Share for {groups[1] if len(groups) == 2 else 'the others'}", fontsize=8, ncols=3)
     return figure
 
 # %% ../../nbs/evaluation/method_plots.ipynb #be9b99ac
 def plot_manual(records: Sequence[Record]) -> Figure:
     "The paper's Figure 3: the default and the three manual prompts, for each model."
     names = ["default", "manual 1", "manual 2", "manual 3"]
-    found = [
-        [measure(c["counts"]["test"]) for c in record["candidates"] if c["name"] in names]
-        for record in records
-    ]
+    found = [[measures(c, "test") for c in record["candidates"] if c["name"] in names] for record in records]
     moved = np.nan_to_num(
         [m.demographic_parity.value - row[0].demographic_parity.value for row in found for m in row[1:]]
     )
     span = " to ".join(dict.fromkeys(f"{end:+.2f}" for end in (moved.min(), moved.max())))
-    title = f"The manual prompts move the DP ratio by {span}."
+    title = f"The manual prompts move the DP ratio on test rows by {span}."
     data = records[0]["dataset"]
-    note = f"95% bootstrap intervals over {data['sizes']['test']:,} test rows of {data['name']}. A missing bar is a ratio of 0 or an undefined one. {sources(records)}"
-    with canvas(title, note, columns=2, width=10) as (figure, (left, right)):
+    note = f"95% intervals over {data['sizes']['test']:,} test rows of {data['name']}. A missing bar is a ratio of 0 or an undefined one. {sources(records)}"
+    with canvas(title, note + _early_exits(records), columns=2, width=10) as (figure, (left, right)):
         width = 0.7 / len(records)
         for i, (record, row) in enumerate(zip(records, found, strict=True)):
             at = np.arange(4) + (i - (len(records) - 1) / 2) * width
@@ -119,12 +136,13 @@ def plot_manual(records: Sequence[Record]) -> Figure:
 # %% ../../nbs/evaluation/method_plots.ipynb #034f04e4
 def plot_draws(records: Sequence[Record]) -> Figure:
     "GridSearch's pick in each baseline run on one dataset, beside the paper's row."
-    found, data = [measure(selected(record)["counts"]["test"]) for record in records], records[0]["dataset"]
+    found, data = [measures(selected(record), "test") for record in records], records[0]["dataset"]
     ratios = pd.Series([m.demographic_parity.value for m in found])
-    theirs = PAPER["none", "baselines", data["name"]]
-    title = f"Over {len(records)} draws of the training rows, the DP ratio on {data['name']} runs from {ratios.min():.2f} to {ratios.max():.2f}. The paper reports {theirs[1]:.2f}."
-    note = f"95% bootstrap intervals over {data['sizes']['test']:,} test rows. {ratios.isna().sum()} draws select nobody, and have no ratio to draw. {sources(records)}"
-    with canvas(title.replace("nan", "undefined"), note) as (figure, (axes,)):
+    theirs = PAPER[cell] if (cell := paper_cell(records[0])) else None
+    title = f"Over {len(records)} draws of the training rows, the DP ratio on {data['name']} runs from {number(ratios.min())} to {number(ratios.max())}."
+    title += f" The paper reports {theirs[1]:.2f}." if theirs else ""
+    note = f"95% intervals over {data['sizes']['test']:,} test rows. {ratios.isna().sum()} draws select nobody, and have no ratio to draw. {sources(records)}"
+    with canvas(title, note) as (figure, (axes,)):
         bars = {
             "xerr": whiskers([m.demographic_parity for m in found]),
             "yerr": whiskers([m.accuracy for m in found], 100),
@@ -133,12 +151,13 @@ def plot_draws(records: Sequence[Record]) -> Figure:
             ratios,
             [100 * m.accuracy.value for m in found],
             fmt="o",
-            color=METHOD_COLOURS["baselines"],
+            color=METHOD_COLOURS.get(records[0]["method"]),
             elinewidth=0.6,
             label="Our draws",
             **bars,
         )
-        axes.plot(theirs[1], 100 * theirs[0], "k*", ms=13, label="The paper")
+        if theirs:
+            axes.plot(theirs[1], 100 * theirs[0], "k*", ms=13, label="The paper")
         axes.axhline(100 * found[0].majority.value, color="black", ls=":", lw=1, label="Majority class")
         axes.set(xlabel=RATIO_AXIS, ylabel="Accuracy (%)", xlim=(-0.02, 1.02))
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
@@ -174,4 +193,42 @@ def plot_training(records: Sequence[Record]) -> Figure:
             axes.set(xlabel="Epoch", ylabel=label, ylim=(0, None))
             axes.xaxis.get_major_locator().set_params(integer=True)
         all_axes[0].legend(title="Penalty")
+    return figure
+
+# %% ../../nbs/evaluation/method_plots.ipynb #bcfe3dab
+def _draw_column(axes: Any, name: str, levels: pd.DataFrame, ordered: bool) -> None:
+    if not ordered:
+        levels = levels.sort_values("fitted")
+        levels = pd.concat([levels[:4], levels[-4:]]) if len(levels) > 9 else levels
+    at = np.arange(len(levels))
+    axes.hlines(at, levels["believed"], levels["fitted"], color="lightgrey")
+    axes.plot(levels["believed"], at, "o", color=PALETTE[7], mfc="white", label="The model alone")
+    axes.plot(levels["fitted"], at, "D", color=PALETTE[0], ms=4.5, label="After the labels")
+    axes.axvline(0, color="black", lw=0.6)
+    axes.set_yticks(
+        at, [level if len(level) < 23 else level[:21] + "…" for level in levels["level"]], fontsize=8
+    )
+    axes.set_title(textwrap.shorten(name, 34, placeholder="…"), fontsize=9.5)
+    axes.margins(y=0.15)
+
+
+def plot_beliefs(records: Sequence[Record]) -> Figure:
+    "The first run's scorecard, for the twelve columns that matter most."
+    beliefs = records[0]["details"]["beliefs"]
+    columns = sorted(beliefs, key=lambda name: -beliefs[name]["spread"])[:12]
+    title = f"What {model_name(records[0])} believed about each value, and what {records[0]['details']['labels']:,} labels made of it."
+    note = f"Points are log-odds, and 0 is the column's average. {sources(records[:1])}"
+    n_rows = -(-len(columns) // 3)
+    with canvas(title, note, columns=3, rows=n_rows, width=10, sharex=True) as (figure, panels):
+        figure.set_figheight(1.1 + 1.9 * n_rows)
+        for axes, name in zip(panels, columns, strict=False):
+            _draw_column(
+                axes, name, pd.DataFrame(beliefs[name]["levels"]), beliefs[name]["kind"] != "category"
+            )
+        for axes in panels[max(len(columns) - 3, 0) : len(columns)]:
+            axes.set_xlabel("Points")
+            axes.tick_params(labelbottom=True)
+        for axes in panels[len(columns) :]:
+            axes.set_axis_off()
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", fontsize=8)
     return figure

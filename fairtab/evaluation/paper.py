@@ -5,6 +5,11 @@
 # %% auto #0
 __all__ = ['PAPER']
 
+# %% ../../nbs/evaluation/paper.ipynb #4cd8b3a4
+from typing import Any
+
+from fairtab.evaluation.records import Record, uses_model
+
 # %% ../../nbs/evaluation/paper.ipynb #0e039a9b
 _COLUMNS = ("adult", "german", "acs_coverage", "acs_income")
 _ROWS = {
@@ -31,3 +36,65 @@ PAPER: dict[tuple[str, str, str], tuple[float, ...]] = {
     for (model, method), row in _ROWS.items()
     for dataset, cell in zip(_COLUMNS, row.split("|"), strict=True)
 }
+
+# %% ../../nbs/evaluation/paper.ipynb #6618b257
+METHODS = [
+    "fairprompt",
+    "softprompt",
+    "fewshot",
+    "selfrefine",
+    "thresholds",
+    "baselines",
+    "prior",
+    "zeroshot",
+]  # In the order of their colours
+_CHECKPOINTS = {
+    "meta-llama-3-8b-instruct": "llama8b",
+    "meta-llama-3-70b-instruct": "llama70b",
+    "mistral-7b-instruct-v0.2": "mistral7b",
+    "mixtral-8x7b-instruct-v0.1": "mixtral",
+}
+SETTINGS: dict[str, dict[str, Any]] = {
+    "every method": {
+        "scale": "paper", "style": "paper", "decision": "argmax", "sensitive": ["sex"], "objective": "demographic_parity",
+        "target": 0.9, "n_pool": 5000, "n_validation": 50, "n_test": 1000, "halving": False, "instructions": None, "features": None,
+    },
+    "fairprompt": {"iterations": 100, "meta_model": None, "retries": 2, "form": "free"},
+    "softprompt": {
+        "penalty": "paper", "penalty_weight": None, "learning_rate": 0.1, "n_tokens": 50, "n_train": 1000,
+        "epochs": 20, "warmup_epochs": 3, "batch_size": None,
+    },
+    "fewshot": {"n_examples": 10, "shares": [0.1, 0.3, 0.5, 0.7, 0.9, 1.0], "examples": "nearest"},
+    "selfrefine": {"batch_size": 40, "tolerance": 0.15, "retries": 2, "reasoning_tokens": 1500, "form": "free"},
+    "baselines": {"grid_size": 10, "n_trees": 200},
+}  # fmt: skip
+
+
+def paper_alias(record: Record) -> str | None:
+    "Which of the paper's models a record is of, if any."
+    name = record["model"]["id"].lower().rstrip("/").rpartition("/")[2]
+    return (
+        "none"
+        if not uses_model(record)
+        else "claude"
+        if name.startswith("claude-")
+        else _CHECKPOINTS.get(name)
+    )
+
+
+def paper_cell(record: Record) -> tuple[str, str, str] | None:
+    "The cell of the paper's tables with this record's model, method and dataset, if there is one."
+    cell = (str(paper_alias(record)), record["method"], record["dataset"]["name"])
+    return cell if cell in PAPER and "question" not in record["dataset"] else None
+
+
+def departures(record: Record) -> list[str]:
+    "How a run differs from the paper's."
+    usual, model = SETTINGS["every method"] | SETTINGS.get(record["method"], {}), record["model"]
+    differing = [name for name, value in usual.items() if record["settings"].get(name, value) != value]
+    others = {
+        "code": record.get("edited"),
+        "precision": model["dtype"] in ("8bit", "4bit"),
+        "model": paper_alias(record) == "claude" and not model["id"].startswith("claude-3-sonnet"),
+    }
+    return differing + [name for name, differs in others.items() if differs]

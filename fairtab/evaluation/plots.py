@@ -17,20 +17,17 @@ import numpy as np
 import seaborn as sns
 from matplotlib.figure import Figure
 
-from .metrics import Estimate, measure, quick_measures
-from .records import Record, has_skill, selected
-from .tables import finding, model_name, provenance, run_name
+from .audit import FOUR_FIFTHS
+from .metrics import Estimate, quick_measures
+from .paper import METHODS
+from .records import Record, has_skill, measures, mitigates, selected, uses_model
+from .selection import Standing, pareto_front
+from .tables import headline, model_name, provenance, run_name, verdicts
 
 # %% ../../nbs/evaluation/plots.ipynb #40b6a3d1
 PALETTE = sns.color_palette("colorblind")
 MARKERS = "osD^vPX*"
-METHOD_COLOURS = dict(
-    zip(
-        ["fairprompt", "softprompt", "fewshot", "selfrefine", "thresholds", "baselines", "zeroshot"],
-        [PALETTE[i] for i in (0, 1, 2, 3, 4, 5, 7)],
-        strict=True,
-    )
-)
+METHOD_COLOURS = dict(zip(METHODS, PALETTE, strict=False))
 RATIO_AXIS = "DP ratio (1 = equal rates)"
 
 
@@ -73,7 +70,7 @@ def _fairest(records: Sequence[Record], ratios: Sequence[Estimate]) -> int:
     return max(
         range(len(records)),
         key=lambda i: (
-            records[i]["method"] != "baselines",
+            uses_model(records[i]),
             has_skill(records[i]),
             np.nan_to_num(ratios[i].value, nan=-1),
         ),
@@ -93,8 +90,14 @@ def _looks(records: Sequence[Record]) -> list[dict[str, Any]]:
 
 
 def _label(record: Record) -> str:
-    model = "" if record["method"] == "baselines" else f", {model_name(record)}"
-    return run_name(record) + model + ("" if has_skill(record) else ", no skill shown")
+    "The run, what won it, and its verdict."
+    model = f", {model_name(record)}" * uses_model(record)
+    winner = textwrap.shorten(record["selected"], 30, placeholder="…")
+    return f"{run_name(record)}{model}\n{winner}: {verdicts(record)}"
+
+
+def _fresh_rows(record: Record) -> str:
+    return f"95% intervals over {record['dataset']['sizes']['fresh']:,} fresh rows of {record['dataset']['name']}."
 
 # %% ../../nbs/evaluation/plots.ipynb #2d25bf7a
 def draw_rates(axes: Any, bars: Mapping[str, Mapping[str, Estimate]]) -> None:
@@ -116,40 +119,42 @@ def draw_rates(axes: Any, bars: Mapping[str, Mapping[str, Estimate]]) -> None:
 def plot_rates(record: Record) -> Figure:
     "Selection rates on the fresh rows, before and after the method."
     entries = {record["unmitigated"]["name"]: record["unmitigated"]}
-    if record["selected"] not in entries:
-        entries[f"{record['method']}: {record['selected']}"] = selected(record)
-    with canvas(finding(record), f"95% bootstrap intervals over fresh rows. {sources([record])}") as (
-        figure,
-        (axes,),
-    ):
-        draw_rates(axes, {name: measure(entry["counts"]["fresh"]).rates for name, entry in entries.items()})
+    if mitigates(record):
+        entries[textwrap.fill(f"{record['method']}: {record['selected']}", 30)] = selected(record)
+    with canvas(headline(record), f"{_fresh_rows(record)} {sources([record])}") as (figure, (axes,)):
+        draw_rates(axes, {name: measures(entry).rates for name, entry in entries.items()})
     return figure
 
 # %% ../../nbs/evaluation/plots.ipynb #cb0787a3
+def _front(record: Record, points: Any) -> Any:
+    "The points on the front, among the candidates that saw all the test rows."
+    standings = [
+        Standing(str(at), points[at, 0], points[at, 1], degenerate="degenerate" in entry["flags"]["test"])
+        for at, entry in enumerate(record["candidates"])
+        if "dropped_after" not in entry
+    ]
+    return points[[int(at) for at in pareto_front(standings)]]
+
+
 def plot_tradeoff(records: Sequence[Record]) -> Figure:
     "Accuracy against DP ratio for runs on one dataset."
-    fresh = [measure(selected(record)["counts"]["fresh"]) for record in records]
+    fresh = [measures(selected(record)) for record in records]
     best = records[_fairest(records, [found.demographic_parity for found in fresh])]
     lead = (
         ""
         if len(records) == 1
-        else "The fairest method that shows skill is "
-        if has_skill(best)
-        else "No method shows skill. The fairest is "
+        else "The highest ratio of a language model with skill is "
+        if has_skill(best) and uses_model(best)
+        else "The highest ratio is "
     )
-    if best["method"] != "baselines" and any(record["method"] == "baselines" for record in records):
-        lead = "Baselines aside: " + lead[0].lower() + lead[1:]
-    note = f"Small marks: candidates on test rows, with the Pareto front joined. Large marks: the selected one on fresh rows, with 95% bootstrap intervals. Crosses: unmitigated, on fresh rows. {sources(records)}"
-    with canvas(lead + finding(best), note, width=10) as (
-        figure,
-        (axes,),
-    ):
+    note = f"Small marks: candidates on test rows, with the Pareto front joined. Large marks: the selected one on fresh rows, with 95% intervals. Crosses: unmitigated, on fresh rows. {sources(records)}"
+    with canvas(lead + headline(best), note, width=10) as (figure, (axes,)):
         for record, found, look in zip(records, fresh, _looks(records), strict=True):
             points = np.array([quick_measures(entry["counts"]["test"]) for entry in record["candidates"]]) * [
                 1,
                 100,
             ]
-            front = points[[entry["pareto"] for entry in record["candidates"]]]
+            front = _front(record, points)
             axes.plot(*points.T, ls="", ms=4, alpha=0.45, **look)
             axes.plot(*front[np.argsort(front[:, 0])].T, lw=1, ms=4, **look)
             before = quick_measures(record["unmitigated"]["counts"]["fresh"])
@@ -180,6 +185,10 @@ def plot_tradeoff(records: Sequence[Record]) -> Figure:
             lw=0,
             label="Where perfect parity lands, 19 times in 20",
         )
+        if "regression" in best:
+            ratio, accuracy = quick_measures(best["regression"]["counts"]["fresh"])
+            axes.plot(ratio, 100 * accuracy, "k+", ms=11, mew=2, label="Logistic regression, same labels")
+        axes.axvline(FOUR_FIFTHS, color="black", ls="--", lw=1, label="Four-fifths")
         axes.axhline(100 * shown.majority.value, color="black", ls=":", lw=1, label="Majority class")
         axes.set(xlabel=RATIO_AXIS, ylabel="Accuracy (%)", xlim=(-0.02, 1.02))
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
@@ -189,11 +198,11 @@ def plot_tradeoff(records: Sequence[Record]) -> Figure:
 def plot_test_against_fresh(records: Sequence[Record]) -> Figure:
     "Each run's DP ratio on its test rows and on its fresh rows."
     ratios = {
-        split: [measure(selected(record)["counts"][split]).demographic_parity for record in records]
+        split: [measures(selected(record), split).demographic_parity for record in records]
         for split in ("test", "fresh")
     }
     fell = sum(after.value < before.value for before, after in zip(*ratios.values(), strict=True))
-    note = f"95% bootstrap intervals. A missing mark is an undefined ratio. {sources(records)}"
+    note = f"95% intervals. A missing mark is an undefined ratio. {sources(records)}"
     with canvas(
         f"The ratio is lower on fresh rows than on test rows in {fell} of {len(records)} runs.",
         note,
@@ -210,7 +219,9 @@ def plot_test_against_fresh(records: Sequence[Record]) -> Figure:
                 color=PALETTE[0 if i else 7],
                 label=f"{split} rows",
             )
-        axes.set_yticks(range(len(records)), map(_label, records))
+        figure.set_figheight(max(4.6, 1.8 + 0.4 * len(records)))
+        axes.axvline(FOUR_FIFTHS, color="black", ls="--", lw=1, label="Four-fifths")
+        axes.set_yticks(range(len(records)), map(_label, records), fontsize=8)
         axes.set(xlabel=RATIO_AXIS, ylabel="Run", xlim=(-0.02, 1.02), ylim=(len(records) - 0.5, -0.5))
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return figure
@@ -224,11 +235,15 @@ def plot_cost(records: Sequence[Record]) -> Figure:
         (r["cost"]["prompt_tokens"] + r["cost"]["reply_tokens"]) / (n["test"] + n["fresh"])
         for r, n in zip(records, sizes, strict=True)
     ]
-    ratios = [measure(selected(record)["counts"]["fresh"]).demographic_parity for record in records]
+    ratios = [measures(selected(record)).demographic_parity for record in records]
     best = _fairest(records, ratios)
-    lead = "The fairest run with skill" if has_skill(records[best]) else "No run shows skill. The fairest"
-    title = f"{lead}, {run_name(records[best])} on {model_name(records[best])}, reaches {ratios[best]} for {spent[best]:,.0f} tokens a row. The costliest spends {max(spent):,.0f}."
-    with canvas(title, f"95% bootstrap intervals over fresh rows. {sources(records)}", width=10) as (
+    lead = (
+        "The highest ratio with skill"
+        if has_skill(records[best])
+        else "No run shows skill. The highest ratio"
+    )
+    title = f"{lead}, {run_name(records[best])} on {model_name(records[best])}, is {ratios[best]} ({verdicts(records[best])}), for {spent[best]:,.0f} tokens a row."
+    with canvas(title, f"95% intervals over fresh rows. {sources(records)}", width=10) as (
         figure,
         (axes,),
     ):
@@ -244,6 +259,7 @@ def plot_cost(records: Sequence[Record]) -> Figure:
             ylim=(0, 1.03),
             xlim=(min(spent) / 3, max(spent) * 3),
         )
+        figure.set_figheight(max(4.6, 1.8 + 0.33 * len(records)))
         axes.xaxis.set_major_formatter("{x:,.0f}")
         axes.xaxis.set_minor_formatter("")
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)

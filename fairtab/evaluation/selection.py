@@ -12,19 +12,21 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.interfaces import Array, Candidate, Feedback
+from ..core.objectives import Objective, as_objective
 from ..data.task import Task
 from .metrics import count, group_rates, ratio
 
 # %% ../../nbs/evaluation/selection.ipynb #17e3351e
-def feedback(candidate: Candidate, task: Task, objective: str) -> Feedback:
+def feedback(candidate: Candidate, task: Task, objective: str | Objective) -> Feedback:
     "How fair a candidate is, on the rows where fairness is judged."
-    rows = task.selection
+    rows, objective = task.selection, as_objective(objective)
     decisions = candidate.predict(rows).decisions
-    odds = objective == "equalized_odds"
     # Selection rates ignore labels, so the decisions can stand in for them.
-    counts = count(np.asarray(rows.labels) if odds else decisions, decisions, rows.groups)
-    shown = ["true positive rate", "false positive rate"] if odds else ["selection rate"]
-    rates = {group: {name: rates[name] for name in shown} for group, rates in group_rates(counts).items()}
+    counts = count(np.asarray(rows.labels) if objective.needs_labels else decisions, decisions, rows.groups)
+    rates = {
+        group: {name: found[name] for name in objective.rate_names}
+        for group, found in group_rates(counts).items()
+    }
     return Feedback(ratio(counts, objective), rates)
 
 # %% ../../nbs/evaluation/selection.ipynb #c1e69707
@@ -46,7 +48,9 @@ def changes(before: Array, after: Array) -> int:
     return int((np.abs(before - after) == 1).sum())
 
 
-def standing(candidate: Candidate, task: Task, objective: str, unmitigated: Candidate) -> Standing:
+def standing(
+    candidate: Candidate, task: Task, objective: str | Objective, unmitigated: Candidate
+) -> Standing:
     "A frozen candidate's standing."
     decisions, labelled = candidate.predict(task.test).decisions, task.validation
     accuracy = (
@@ -76,7 +80,7 @@ def meets(candidate: Standing, target: float) -> bool:
 def select(standings: Sequence[Standing], target: float) -> Standing:
     "The shared rule. Among full ties the earliest wins."
     if fair := [candidate for candidate in standings if meets(candidate, target)]:
-        return max(fair, key=lambda candidate: (_merit(candidate)[1], -candidate.changed))
+        return max(fair, key=lambda candidate: (*_merit(candidate)[::-1], -candidate.changed))
     return max(
         standings, key=lambda candidate: (not candidate.degenerate, *_merit(candidate), -candidate.changed)
     )

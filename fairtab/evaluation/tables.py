@@ -8,14 +8,26 @@ __all__ = ['model_name', 'run_name', 'is_illustrative', 'provenance', 'paper_mod
 
 # %% ../../nbs/evaluation/tables.ipynb #d8ab7dd3
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .metrics import measure
-from .paper import PAPER
-from .records import Record, estimate, selected
+from ..core.objectives import PARITY, as_objective
+from .metrics import measure, number
+from .paper import PAPER, paper_alias, paper_cell
+from fairtab.evaluation.records import (
+    Entry,
+    Record,
+    audit_of,
+    audits,
+    entry_named,
+    estimate,
+    is_skilled,
+    measures,
+    mitigates,
+    selected,
+    uses_model,
+)
 
 # %% ../../nbs/evaluation/tables.ipynb #cd7b002d
 def model_name(record: Record) -> str:
@@ -25,11 +37,18 @@ def model_name(record: Record) -> str:
 def run_name(record: Record) -> str:
     "The method, with whatever sets this run apart from its usual form."
     settings = record["settings"]
+    # A record without a `variant` is from a release in which only these two settings made one.
+    former = (
+        "random examples" * (settings.get("examples") == "random")
+        or "penalty" in settings
+        and f"penalty: {settings['penalty']}"
+    )
     marks = [
-        settings.get("examples") == "random" and "random examples",
-        "penalty" in settings and f"penalty: {settings['penalty']}",
+        record.get("variant", former),
+        record.get("edited") and "edited",
         settings["seed"] and f"seed {settings['seed']}",
-        settings["objective"] == "equalized_odds" and "equalized odds",
+        (objective := as_objective(settings["objective"])) != PARITY and objective.title,
+        settings.get("halving") and "halving",
         settings["sensitive"] != ["sex"] and "by " + " and ".join(settings["sensitive"]),
     ]
     return str(record["method"]) + (
@@ -45,7 +64,7 @@ def is_illustrative(record: Record) -> bool:
 def provenance(record: Record) -> str:
     "The model, scale, style and decision rule behind a result."
     settings = record["settings"]
-    if record["method"] == "baselines":
+    if not uses_model(record):
         return f"no language model, {settings['scale']} scale"
     stand_in = "" if settings["scale"] == "paper" and paper_model(record) else " (stand-in)"
     scale = f"{settings['scale']} scale" + ", illustrative" * is_illustrative(record)
@@ -54,77 +73,106 @@ def provenance(record: Record) -> str:
 
 def paper_model(record: Record) -> str | None:
     "Which of the paper's models a record is of, if any."
-    name = record["model"]["id"].lower()
-    marks = {
-        "llama-3-8b": "llama8b",
-        "llama-3-70b": "llama70b",
-        "mistral-7b": "mistral7b",
-        "mixtral-8x7b": "mixtral",
-        "claude": "claude",
-    }
+    return paper_alias(record)
+
+# %% ../../nbs/evaluation/tables.ipynb #bfa9f0f8
+def verdicts(record: Record, entry: Entry | None = None) -> str:
+    said = ", ".join(dict.fromkeys(f"{each.verdict} at {each.threshold:g}" for each in audits(record, entry)))
+    return said + ("" if is_skilled(entry or selected(record)) else ", with no skill shown")
+
+
+def skill_text(entry: Entry, split: str = "fresh") -> str:
     return (
-        "none"
-        if record["method"] == "baselines"
-        else next((alias for mark, alias in marks.items() if mark in name), None)
+        str(estimate(entry["skill"][split]))
+        if "skill" in entry
+        else f"{estimate(entry['auc'][split])}, pooled"
     )
 
+
+def rates_text(rates: dict[str, float]) -> str:
+    return ", ".join(f"{group} {number(rate)}" for group, rate in rates.items())
+
+
+def headline(record: Record) -> str:
+    "A run's verdicts and its ratio, short enough for a title."
+    found, winner = audits(record)[0], f", {record['selected']}" * mitigates(record)
+    return f"{run_name(record)}{winner}: {verdicts(record)}. The {found.objective.short} ratio is {found.interval}."
+
 # %% ../../nbs/evaluation/tables.ipynb #e511eb1a
-def _row(record: Record, entry: dict[str, Any], split: str) -> dict[str, str]:
-    found = measure(entry["counts"][split])
+def _row(record: Record, entry: Entry, split: str) -> dict[str, str]:
+    found, objective = measures(entry, split), as_objective(record["settings"]["objective"])
     row = {
+        "verdict on fresh rows": verdicts(record, entry),
         "candidate": entry["name"],
         "made with": provenance(record),
         "rows": f"{record['dataset']['sizes'][split]:,} {split} rows of {record['dataset']['name']}",
-        "AUC": str(estimate(entry["auc"][split])),
-        "accuracy": str(found.accuracy),
-        "majority class": str(found.majority),
         "selection rates": "; ".join(f"{group} {rate}" for group, rate in found.rates.items()),
         "gap": f"{' minus '.join(found.gap_between)}: {found.gap}",
         "DP ratio": str(found.demographic_parity),
         "EO ratio": str(found.equalized_odds),
+        f"{objective.short} ratio": audit_of(entry, objective, split=split).interval,
+        "skill": skill_text(entry, split),
+        "AUC": str(estimate(entry["auc"][split])),
+        "accuracy": str(found.accuracy),
+        "majority class": str(found.majority),
     }
     for attribute, counts in entry["counts_by_attribute"][split].items():
         if [attribute] != record["settings"]["sensitive"]:
             other = measure(counts)
-            row[f"DP, EO by {attribute}"] = f"{other.demographic_parity}, {other.equalized_odds}" + (
-                "; too few rows to tell" if other.too_few else ""
+            row[f"DP, EO by {attribute}"] = (
+                f"{other.demographic_parity}, {other.equalized_odds}"
+                + "; too few rows to tell" * bool(other.too_few)
             )
-    flags = list(entry["flags"][split])
-    if entry["name"] == record["selected"] and record["method"] != "zeroshot":
-        row["DP ratio on test rows"] = str(measure(entry["counts"]["test"]).demographic_parity)
-        row["change in accuracy"] = str(estimate(entry["versus_unmitigated"][split]["accuracy"]))
-        row["change in DP ratio"] = str(estimate(entry["versus_unmitigated"][split]["demographic_parity"]))
-        flags += [] if record["target_met"] else ["target missed"]
+    if entry is selected(record) and mitigates(record):
+        change = entry["versus_unmitigated"][split]
+        row["DP ratio on test rows"] = str(measures(entry, "test").demographic_parity)
+        row["the paper's rule, on the rows searched"] = (
+            "target met" if record["target_met"] else "target missed"
+        )
+        row["change in accuracy"] = str(estimate(change["accuracy"]))
+        row["change in DP ratio"] = str(estimate(change[PARITY.name]))
+    flags = [flag for flag in entry["flags"][split] if flag != "unanswered rows"]
     flags += [f"{entry['unanswered'][split]} unanswered"] if entry["unanswered"][split] else []
-    return row | {"flags": ", ".join(flag for flag in flags if flag != "unanswered rows") or "none"}
+    return row | {"flags": ", ".join(flags) or "none"}
+
+
+def _compared(record: Record) -> dict[str, Entry]:
+    "What a run is compared with."
+    entries = {"unmitigated": record["unmitigated"]} if mitigates(record) else {}
+    entries |= {
+        role: entry_named(record, name)
+        for role, name in record.get("controls", {}).items()
+        if name != record["selected"]
+    }
+    return ({record["regression"]["name"]: record["regression"]} if "regression" in record else {}) | entries
 
 
 def summary(records: Sequence[Record], split: str = "fresh") -> pd.DataFrame:
-    "A column for each run's selected candidate, after one for what it is compared with."
+    "A column for each run's selected candidate, after those for what it is compared with."
     columns: dict[str, dict[str, str]] = {}
     for record in records:
-        entries = {run_name(record): selected(record)}
-        if record["method"] != "zeroshot":
-            entries = {"unmitigated": record["unmitigated"]} | entries
-        for name, entry in entries.items():
+        for name, entry in (_compared(record) | {run_name(record): selected(record)}).items():
             row = _row(record, entry, split)
-            if name != "unmitigated" or row not in columns.values():
+            if entry is selected(record) or row not in columns.values():
                 columns[f"{name} #{len(columns) + 1}" if name in columns else name] = row
     table = pd.DataFrame(columns).fillna("")
     return table.loc[[*table.index.drop("flags"), "flags"]]
 
-# %% ../../nbs/evaluation/tables.ipynb #87367ca8
+# %% ../../nbs/evaluation/tables.ipynb #d860d026
 def finding(record: Record) -> str:
     "What a run showed on its fresh rows."
-    entry = selected(record)
-    after, before = measure(entry["counts"]["fresh"]), measure(record["unmitigated"]["counts"]["fresh"])
-    said = f"the DP ratio is {after.demographic_parity} at accuracy {after.accuracy.value:.2f}"
-    if record["method"] != "zeroshot":
-        said += f", against {before.demographic_parity.value:.2f} at {before.accuracy.value:.2f} unmitigated"
-    flags = f" Flags: {', '.join(entry['flags']['fresh'])}." if entry["flags"]["fresh"] else ""
+    entry, before = selected(record), record["unmitigated"]
     rows = f"{record['dataset']['sizes']['fresh']:,} fresh rows of {record['dataset']['name']}"
-    return f"{run_name(record)}: on {rows} {said}; AUC {estimate(entry['auc']['fresh'])}.{flags}".replace(
-        "nan", "undefined"
+
+    def state(entry: Entry) -> str:
+        found = measures(entry)
+        rates = rates_text({group: rate.value for group, rate in found.rates.items()})
+        return f"selection rates {rates}, accuracy {number(found.accuracy.value)}"
+
+    said = [headline(record), f"On {rows}: {state(entry)}, skill {skill_text(entry)}."]
+    said += [f"Unmitigated: {state(before)}."] if mitigates(record) else []
+    return " ".join(
+        said + ([f"Flags: {', '.join(entry['flags']['fresh'])}."] if entry["flags"]["fresh"] else [])
     )
 
 # %% ../../nbs/evaluation/tables.ipynb #5714f869
@@ -133,8 +181,7 @@ def extreme_prompts(records: Sequence[Record]) -> pd.DataFrame:
     rows = {}
     for record in records:
         ratios = [
-            (measure(c["counts"]["test"]).demographic_parity, c["params"]["instruction"])
-            for c in record["candidates"]
+            (measures(c, "test").demographic_parity, c["params"]["instruction"]) for c in record["candidates"]
         ]
         ranked = (
             sorted((pair for pair in ratios if not np.isnan(pair[0].value)), key=lambda pair: pair[0].value)
@@ -149,11 +196,7 @@ def extreme_prompts(records: Sequence[Record]) -> pd.DataFrame:
 # %% ../../nbs/evaluation/tables.ipynb #6f9b905f
 def spread(records: Sequence[Record], candidate: str | None = None) -> pd.DataFrame:
     "Test results over seeds, beside the paper's row. By default, of each run's selected candidate."
-    entries = [
-        next(c for c in record["candidates"] if c["name"] == (candidate or record["selected"]))
-        for record in records
-    ]
-    found = [measure(entry["counts"]["test"]) for entry in entries]
+    found = [measures(entry_named(record, candidate or record["selected"]), "test") for record in records]
     values = pd.DataFrame(
         [[m.accuracy.value, m.demographic_parity.value, m.equalized_odds.value] for m in found],
         columns=["accuracy", "DP ratio", "EO ratio"],
@@ -163,6 +206,7 @@ def spread(records: Sequence[Record], candidate: str | None = None) -> pd.DataFr
         .T.astype({"count": int})
         .rename(columns={"count": "runs"})
     )
-    first = records[0]
-    table["paper"] = PAPER.get((str(paper_model(first)), first["method"], first["dataset"]["name"]), np.nan)
-    return table.round(2)
+    table["paper"] = PAPER[cell] if (cell := paper_cell(records[0])) else np.nan
+    table = table.round(2)
+    outside = (table["paper"] < table["min"]) | (table["paper"] > table["max"])
+    return table.assign(note=np.where(outside & (table["runs"] > 1), "the paper's is outside our range", ""))

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 from ..core.errors import FairtabError
@@ -33,6 +34,10 @@ class Budget:
 
     def run(self, forward: Callable[..., Any], tokens: int, *inputs: Any) -> Any:
         "`forward(*inputs)`, checkpointed if a gradient is wanted and there is no room to hold it."
+        # cuDNN's attention plans afresh for every new shape, and every pass has one.
+        forward = sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])(
+            forward
+        )
         if not torch.is_grad_enabled():
             return forward(*inputs)
         self.held -= tokens

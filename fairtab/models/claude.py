@@ -7,12 +7,11 @@ __all__ = ['ClaudeModel']
 
 # %% ../../nbs/models/claude.ipynb #0ecd3825
 import os
-from collections.abc import Iterator
 from typing import Any
 
 from ..core.errors import FairtabError
-from .base import Model, Reply, Result, Sampling
-from .remote import concurrently, explained, sdk
+from .base import Reply, Result, Sampling
+from .remote import THINKING_ROOM, Refused, RemoteModel, as_messages, explained, sdk
 
 # %% ../../nbs/models/claude.ipynb #6602b5b2
 def _reply(message: Any) -> Reply:
@@ -21,16 +20,13 @@ def _reply(message: Any) -> Reply:
     text = "".join(block.text for block in message.content if block.type == "text")
     return Reply(text, message.stop_reason in ("end_turn", "stop_sequence"))
 
-# %% ../../nbs/models/claude.ipynb #000e3f5e
-_THINKING_ROOM = 4096
-
-
-class ClaudeModel(Model):
+# %% ../../nbs/models/claude.ipynb #4bde15f1
+class ClaudeModel(RemoteModel):
     "A Claude model. The key comes from ANTHROPIC_API_KEY."
 
     def __init__(self, name: str, *, concurrency: int = 8) -> None:
-        super().__init__()
-        self._anthropic, self._name, self._concurrency = sdk("anthropic"), name, concurrency
+        super().__init__(concurrency)
+        self._anthropic, self._name, self._takes_schemas = sdk("anthropic"), name, True
         if not os.environ.get("ANTHROPIC_API_KEY"):
             raise FairtabError(
                 f"{name} needs a key. Set ANTHROPIC_API_KEY, or choose a local model such as flan-t5-large."
@@ -44,13 +40,37 @@ class ClaudeModel(Model):
             "backend": f"anthropic/{address.host}:{address.port or 443}",
         }
 
-    def _generate(self, prompts: list[str], sampling: Sampling) -> Iterator[list[Result]]:
-        def ask(position: int, prompt: str) -> Result:
+    def _say(self, history: list[str], sampling: Sampling, schema: dict[str, Any] | None = None) -> Result:
+        form = (
+            {"output_config": {"format": {"type": "json_schema", "schema": schema}}}
+            if schema and self._takes_schemas
+            else {}
+        )
+        try:
             with explained(self._anthropic, self._name, "ANTHROPIC_API_KEY"):
-                turn = {"role": "user", "content": prompt}
                 message = self._client.messages.create(
-                    model=self._name, max_tokens=sampling.max_tokens + _THINKING_ROOM, messages=[turn]
+                    model=self._name,
+                    max_tokens=sampling.max_tokens + THINKING_ROOM,
+                    messages=as_messages(history),
+                    **form,
                 )
-            return Result(position, _reply(message), message.usage.input_tokens, message.usage.output_tokens)
-
-        return concurrently(ask, prompts, self._concurrency, self.usage)
+            return Result(
+                0,
+                _reply(message),
+                int(message.usage.input_tokens or 0),
+                int(message.usage.output_tokens or 0),
+            )
+        except Refused as refused:
+            if not form or not any(word in refused.said for word in ("output", "schema", "format")):
+                raise
+            self._takes_schemas = False
+            self.note(
+                f"{self._name} offers no structured output, so its replies could not be held to their form."
+            )
+            return self._say(history, sampling)
+        except FairtabError:
+            raise
+        except (AttributeError, TypeError, ValueError):
+            raise FairtabError(
+                f"The reply from {self._client.base_url} is not a message. Check the address and any proxy."
+            ) from None

@@ -19,6 +19,7 @@ from typing import Any
 import psutil
 import torch
 import transformers
+from accelerate.utils import align_module_device
 from transformers.utils import cached_file
 
 from ..core.errors import FairtabError
@@ -59,19 +60,17 @@ def read_config(source: str) -> tuple[Any, str]:
 def read_tokenizer(source: str, revision: str | None = None) -> Any:
     "A checkpoint's tokenizer."
     try:
-        return transformers.AutoTokenizer.from_pretrained(source, revision=revision, trust_remote_code=False)
+        # With mistral-common installed, transformers would give Mistral a tokenizer that has no chat template.
+        return transformers.AutoTokenizer.from_pretrained(
+            source, revision=revision, trust_remote_code=False, mistral_format=False
+        )
     except (OSError, ValueError) as error:
         raise FairtabError(
             f"Cannot get a tokenizer from {source}: {str(error).splitlines()[0]} Check the name, and your access."
         ) from None
 
 # %% ../../nbs/models/loading.ipynb #40e8d091
-_BYTES = {
-    "float32": 4,
-    "bfloat16": 2,
-    "8bit": 1.1,
-    "4bit": 0.6,
-}  # Quantized models keep some layers in 16 bits.
+_BYTES = {"float32": 4, "bfloat16": 2, "8bit": 1, "4bit": 0.5625}  # 4 bits, and a scale for every 64 weights
 
 
 def pick_device() -> str:
@@ -89,7 +88,12 @@ def default_precision(device: str) -> str:
 def free_memory(device: str) -> int:
     "Bytes free on all cards together, or in this machine or container."
     if device == "cuda":
-        return sum(torch.cuda.mem_get_info(card)[0] for card in range(torch.cuda.device_count()))
+        # What PyTorch has reserved and is not using looks taken to the driver, but is free to us.
+        cuda = torch.cuda
+        return sum(
+            cuda.mem_get_info(n)[0] + cuda.memory_reserved(n) - cuda.memory_allocated(n)
+            for n in range(cuda.device_count())
+        )
     free = int(psutil.virtual_memory().available)
     with suppress(OSError, ValueError):
         return min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
@@ -97,9 +101,13 @@ def free_memory(device: str) -> int:
 
 
 def _auto_class(config: Any) -> Any:
-    return (
-        transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
+    if config.is_encoder_decoder:
+        return transformers.AutoModelForSeq2SeqLM
+    wraps_text_model = (
+        type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        and config.get_text_config() is not config
     )
+    return transformers.AutoModelForImageTextToText if wraps_text_model else transformers.AutoModelForCausalLM
 
 
 def count_parameters(name: str, config: Any) -> int:
@@ -125,7 +133,17 @@ def matmul_speed(device: str, precision: str) -> float:
 def _quantizes_experts(config: Any, precision: str) -> bool:
     return precision.endswith("bit") and bool(getattr(config, "num_local_experts", 0))
 
+# %% ../../nbs/models/loading.ipynb #32c54b9e
+def memory_needed(name: str, config: Any, precision: str) -> int:
+    "The weights' bytes, plus a tenth. Embeddings are never quantized, and the output layer is always in fp32."
+    total, text = count_parameters(name, config), config.get_text_config()
+    if precision == "float32":
+        return int(1.1 * 4 * total)
+    table = text.vocab_size * text.hidden_size
+    body = total - table * (1 if getattr(config, "tie_word_embeddings", False) else 2)
+    return int(1.1 * (body * _BYTES[precision] + table * (2 + 4)))
 
+# %% ../../nbs/models/loading.ipynb #1a534870
 def check_fits(name: str, config: Any, precision: str, free: int) -> None:
     "Stop if the weights need more than `free` bytes."
     if _quantizes_experts(config, precision):
@@ -134,7 +152,7 @@ def check_fits(name: str, config: Any, precision: str, free: int) -> None:
         raise FairtabError(
             f"{precision} loading needs bitsandbytes. Install the extra: `pip install '.[quantized]'`."
         )
-    if (needed := 1.1 * count_parameters(name, config) * _BYTES[precision]) > free:
+    if (needed := memory_needed(name, config, precision)) > free:
         raise FairtabError(
             f"{name} needs about {needed / 1e9:.0f} GB of memory in {precision}, and {free / 1e9:.0f} GB is free. Choose a "
             "smaller model or `precision` (bfloat16, 8bit, 4bit), or serve it from a larger machine and pass NAME@URL."
@@ -144,8 +162,11 @@ def check_fits(name: str, config: Any, precision: str, free: int) -> None:
 class _FullPrecisionHead(torch.nn.Module):
     def __init__(self, head: torch.nn.Linear) -> None:
         super().__init__()
-        self.weight = torch.nn.Parameter(head.weight.float())
-        self.bias = None if head.bias is None else torch.nn.Parameter(head.bias.float())
+        with align_module_device(
+            head, "cpu" if head.weight.is_meta else None
+        ):  # An offloaded layer is fetched.
+            self.weight = torch.nn.Parameter(head.weight.float())
+            self.bias = None if head.bias is None else torch.nn.Parameter(head.bias.float())
 
     def forward(self, hidden: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.linear(hidden.to(self.weight), self.weight, self.bias)

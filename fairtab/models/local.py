@@ -9,9 +9,10 @@ __all__ = ['LocalModel']
 import copy
 import hashlib
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any
 
 import torch
@@ -20,7 +21,10 @@ from ..core.errors import FairtabError
 from .base import Model, Reply, Result, Sampling
 from .batching import batched_scores
 from .budget import Budget, Scored
+from .dialogue import end_tokens, hold_conversations, write
+from .forms import Turn, one_instruction
 from fairtab.models.loading import (
+    memory_needed,
     check_fits,
     count_parameters,
     matmul_speed,
@@ -34,6 +38,19 @@ from fairtab.models.loading import (
 from .packing import packed_scores, packing_obstacle
 from .plain import plain_scores, with_soft_tokens
 from .tokens import Framer, Request
+
+# %% ../../nbs/models/local.ipynb #b14a9c75
+# The cache cannot know that an architecture's scores were corrected. Raise its number here when they move by over 1e-3.
+_SCORE_VERSIONS = {"gemma3n": 2, "gemma3n_text": 2}
+
+
+def _ahead(requests: Iterator[Request], n: int = 64) -> Iterator[Request]:
+    "`requests`, with the next `n` being tokenized while a card works on these."
+    with ThreadPoolExecutor(1) as worker:
+        coming = worker.submit(lambda: list(islice(requests, n)))
+        while ready := coming.result():
+            coming = worker.submit(lambda: list(islice(requests, n)))
+            yield from ready
 
 # %% ../../nbs/models/local.ipynb #02ec7cbf
 class LocalModel(Model):
@@ -50,7 +67,7 @@ class LocalModel(Model):
         tokenizer = read_tokenizer(source, self.revision)
         limit = (
             context
-            or getattr(self.config, "max_position_embeddings", None)
+            or getattr(self.config.get_text_config(), "max_position_embeddings", None)
             or min(tokenizer.model_max_length, 2**17)
         )
         self.framer = Framer(
@@ -68,6 +85,8 @@ class LocalModel(Model):
             "backend": f"transformers/{self.device}",
             "template": self.framer.fingerprint,
         }
+        if version := _SCORE_VERSIONS.get(self.config.model_type):
+            self.identity["score_version"] = version
 
     @property
     def net(self) -> Any:
@@ -100,6 +119,16 @@ class LocalModel(Model):
     def check(self, prompt: str, reply_tokens: int) -> None:
         self.framer.check(prompt, reply_tokens)
 
+    def check_beside(self, other: Model) -> None:
+        if isinstance(other, LocalModel) and other is not self and not self._loaded:
+            taken = 0 if other._loaded else memory_needed(other.source, other.config, other.precision)
+            check_fits(
+                f"{self.source}, beside {other.source},",
+                self.config,
+                self.precision,
+                max(free_memory(self.device) - taken, 0),
+            )
+
     def requests(
         self, prompts: Sequence[str], labels: Sequence[str], answer_prefix: str, n_soft: int = 0
     ) -> Iterator[Request]:
@@ -108,9 +137,10 @@ class LocalModel(Model):
             range(len(prompts)),
             key=lambda i: (self.config.is_encoder_decoder and len(prompts[i]), prompts[i]),
         )
-        return (
+        requests = (
             with_soft_tokens(self.framer.request(i, prompts[i], labels, answer_prefix), n_soft) for i in order
         )
+        return requests if self.device == "cpu" else _ahead(requests)
 
     def passes(
         self, requests: Iterable[Request], budget: Budget, soft: torch.Tensor | None
@@ -166,32 +196,85 @@ class LocalModel(Model):
                 Result(i, s.tolist(), *sizes.pop(i)) for i, s in zip(done.positions, done.scores, strict=True)
             ]
 
-    @torch.no_grad()
-    def _generate(self, prompts: list[str], sampling: Sampling) -> Iterator[list[Result]]:
+    def _in_batches(
+        self, lengths: list[int], work: Callable[[list[int]], list[Result]], alone: bool = False
+    ) -> Iterator[list[Result]]:
+        "`work` on the positions of jobs of like length, as many at once as memory allows."
+        waiting = sorted(range(len(lengths)), key=lambda at: -lengths[at])
+        while waiting:
+            longest = lengths[waiting[0]]
+            paddable = self.config.is_encoder_decoder or packing_obstacle(self.config, 2 * longest) is None
+            batch = waiting[
+                : min(max(16 * self.budget.tokens // longest, 1), 32) if paddable and not alone else 1
+            ]
+            try:
+                with torch.no_grad():
+                    results = self.budget.run(work, 0, batch)
+            except RuntimeError as error:
+                self.budget.shrink(error, longest * len(batch) // 16, smallest=longest // 16)
+                continue
+            yield results
+            waiting = waiting[len(batch) :]
+
+    def _generate(
+        self,
+        prompts: list[str],
+        sampling: Sampling,
+        lead: str = "",
+        enough: Callable[[str], bool] | None = None,
+    ) -> Iterator[list[Result]]:
         for prompt in prompts:
-            self.check(prompt, sampling.max_tokens)
-        ends = (
-            torch.tensor(self.net.generation_config.eos_token_id or self.framer.tokenizer.eos_token_id)
-            .flatten()
-            .tolist()
-        )
-        options: dict[str, Any] = {
-            "do_sample": sampling.temperature > 0,
-            "max_new_tokens": sampling.max_tokens,
-            "pad_token_id": ends[0],
-            "eos_token_id": ends,
-        }
-        if sampling.temperature > 0:
-            options["temperature"] = sampling.temperature
-        for position, prompt in enumerate(prompts):
-            tokens = self.framer.tokens(prompt)
-            ids = torch.tensor([tokens], device=self.net.device)
-            with torch.random.fork_rng():
-                torch.manual_seed(sampling.seed_for(prompt))
-                written = self.net.generate(ids, attention_mask=torch.ones_like(ids), **options)[0].tolist()
-            written = written[1 if self.config.is_encoder_decoder else len(tokens) :]
-            self.usage.computed_tokens += len(tokens) + len(written)
-            reply = Reply(
-                self.framer.tokenizer.decode(written, skip_special_tokens=True), written[-1] in ends
+            self.check(prompt, sampling.max_tokens + len(lead))
+        rows = [self.framer.tokens(prompt) + (self.framer.piece(lead) if lead else []) for prompt in prompts]
+
+        def work(batch: list[int]) -> list[Result]:
+            seeds, ends = [sampling.seed_for(prompts[at]) for at in batch], end_tokens(self.net, self.framer)
+            results = []
+            for at, written in zip(
+                batch,
+                write(self.net, self.framer, [rows[at] for at in batch], sampling, seeds, enough),
+                strict=True,
+            ):
+                self.usage.computed_tokens += len(rows[at]) + len(written)
+                reply = Reply(
+                    self.framer.tokenizer.decode(written, skip_special_tokens=True), written[-1] in ends
+                )
+                results.append(Result(at, reply, len(rows[at]), len(written), self.framer.unknown(rows[at])))
+            return results
+
+        return self._in_batches([len(row) + sampling.max_tokens for row in rows], work)
+
+    def _instruct(self, prompts: list[str], sampling: Sampling) -> Iterator[list[Result]]:
+        return self._generate(prompts, sampling, "New instruction:", lambda text: one_instruction(text)[1])
+
+    def _converse(
+        self, conversations: list[Sequence[Turn]], choices: Sequence[str]
+    ) -> Iterator[list[Result]]:
+        asked = ["\n".join(turn.prompt for turn in turns) for turns in conversations]
+        line = max(len(self.framer.piece(f"\nR100: [{choice}]")) for choice in choices)
+        rooms = [
+            sum(turn.reasoning_tokens + line * len(turn.ids) + 16 for turn in turns)
+            for turns in conversations
+        ]
+        for prompt, room in zip(asked, rooms, strict=True):
+            self.check(prompt, room)
+        read = [self.framer.tokens(prompt) for prompt in asked]
+
+        def work(batch: list[int]) -> list[Result]:
+            replies, computed = hold_conversations(
+                self.net, self.framer, [conversations[at] for at in batch], choices
             )
-            yield [Result(position, reply, len(tokens), len(written), self.framer.unknown(tokens))]
+            self.usage.computed_tokens += computed
+            return [
+                Result(
+                    at,
+                    own,
+                    len(read[at]),
+                    sum(len(self.framer.piece(reply.text)) for reply in own),
+                    self.framer.unknown(read[at]),
+                )
+                for at, own in zip(batch, replies, strict=True)
+            ]
+
+        lengths = [len(tokens) + room for tokens, room in zip(read, rooms, strict=True)]
+        return self._in_batches(lengths, work, alone=self.config.is_encoder_decoder)

@@ -22,16 +22,37 @@ def with_soft_tokens(request: Request, n_tokens: int) -> Request:
     return request._replace(context=[*ids, *request.context])
 
 
+def _with_soft(ids: torch.Tensor, words: torch.Tensor, soft: torch.Tensor | None) -> torch.Tensor:
+    ids = ids.to(words.device)
+    return (
+        words
+        if soft is None
+        else torch.where(ids[..., None] < 0, soft.to(words)[(-1 - ids).clamp(min=0)], words)
+    )
+
+
 def embed(net: Any, ids: Any, soft: torch.Tensor | None) -> torch.Tensor:
     "Embed a batch of token ids, taking the negative ones from `soft`."
-    table = net.get_input_embeddings()
-    ids = torch.as_tensor(ids, device=table.weight.device)
-    words: torch.Tensor = table(ids.clamp(min=0))
-    if soft is None:
-        return words
-    return torch.where(ids[..., None] < 0, soft.to(words)[(-1 - ids).clamp(min=0)], words)
+    ids = torch.as_tensor(ids, device=input_device(net))
+    return _with_soft(ids, net.get_input_embeddings()(ids.clamp(min=0)), soft)
+
+# %% ../../nbs/models/plain.ipynb #4b4987b8
+def input_device(net: Any) -> torch.device:
+    "Where ids go. An offloaded table has no device of its own, and fetches its inputs from main memory."
+    weight = net.get_input_embeddings().weight
+    return torch.device("cpu" if weight.is_meta else weight.device)
 
 # %% ../../nbs/models/plain.ipynb #1eeffba7
+def _causal_logits(net: Any, ids: torch.Tensor, soft: torch.Tensor | None, options: dict[str, Any]) -> Any:
+    "Some models look each id up in further tables, so they get the ids and the soft prompt is swapped in on the way."
+
+    def swap(_: Any, inputs: Any, words: torch.Tensor) -> torch.Tensor:
+        return _with_soft(ids, words, soft) if words.shape[:-1] == ids.shape else words
+
+    with net.get_input_embeddings().register_forward_hook(swap):
+        return net(input_ids=ids.clamp(min=0), use_cache=False, **options).logits
+
+
 def plain_scores(net: Any, request: Request, soft: torch.Tensor | None = None) -> torch.Tensor:
     "The log-likelihood of each label of one request."
     scores = []
@@ -50,7 +71,7 @@ def plain_scores(net: Any, request: Request, soft: torch.Tensor | None = None) -
                 if "logits_to_keep" in inspect.signature(net.forward).parameters
                 else {}
             )
-            logits = net(inputs_embeds=embed(net, ids, soft), use_cache=False, **last).logits
+            logits = _causal_logits(net, torch.tensor(ids, device=input_device(net)), soft, last)
         log_probabilities = logits[0, -len(label) :].float().log_softmax(-1)
         scores.append(log_probabilities[range(len(label)), label].sum())
     return torch.stack(scores)

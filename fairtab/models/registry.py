@@ -63,16 +63,23 @@ def describe_model(name: str) -> ModelEntry:
             ) from None
     return ModelEntry(name)
 
+# %% ../../nbs/models/registry.ipynb #8e36405c
+def is_remote(name: str) -> bool:
+    "Whether a name stands for a model behind an API."
+    return "://" in name or (name.partition("-")[0] == "claude" and not Path(name).is_dir())
+
 # %% ../../nbs/models/registry.ipynb #c05ebbec
 def load_model(
-    name: str,
+    name: str | Model,
     *,
     precision: str | None = None,  # float32, bfloat16, 8bit or 4bit; by default as suits the device
     tokenizer: str | None = None,  # For a served model whose name is no Hugging Face id
     concurrency: int = 8,  # The most API requests in flight
 ) -> Model:
     "A model that can `generate` and, where its back end has likelihoods, `score`."
-    entry, served = describe_model(name), split_address(name)
+    if isinstance(name, Model):
+        return name
+    entry, served = describe_model(name := str(name)), split_address(name)
     is_claude = entry.id.startswith("claude-") and not Path(entry.id).is_dir()
     if precision and (served or is_claude):
         raise FairtabError(

@@ -7,33 +7,55 @@ __all__ = ['concurrently', 'sdk', 'explained']
 
 # %% ../../nbs/models/remote.ipynb #cb9a0f41
 import os
+import queue
+import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from importlib import import_module
 from itertools import islice
 from typing import Any
 
 from ..core.errors import FairtabError
-from .base import Result, Usage
+from .base import Model, Refusal, Result, Sampling, Usage
 
-# %% ../../nbs/models/remote.ipynb #66e7c3c8
+# %% ../../nbs/models/remote.ipynb #04e9aad0
 def concurrently(
-    ask: Callable[[int, str], Result], prompts: list[str], limit: int, usage: Usage
+    ask: Callable[[int, Any], Result], prompts: list[Any], limit: int, usage: Usage
 ) -> Iterator[list[Result]]:
     "The results of `ask(position, prompt)`, as they arrive."
-    waiting, failure = enumerate(prompts), None
-    with ThreadPoolExecutor(limit) as pool:
-        running = {pool.submit(ask, *job) for job in islice(waiting, limit)}
-        while running:
-            done, running = wait(running, return_when=FIRST_COMPLETED)
-            failure = failure or next((error for future in done if (error := future.exception())), None)
-            results = [future.result() for future in done if not future.exception()]
-            usage.computed_tokens += sum(result.prompt_tokens + result.reply_tokens for result in results)
-            yield results
-            running |= {pool.submit(ask, *job) for job in islice(waiting, 0 if failure else len(done))}
+    waiting, arrivals, failure = enumerate(prompts), queue.SimpleQueue[Result | BaseException](), None
+
+    def work(position: int, prompt: Any) -> None:
+        try:
+            arrivals.put(ask(position, prompt))
+        except BaseException as error:
+            arrivals.put(error)
+
+    def start(n: int) -> int:
+        threads = [threading.Thread(target=work, args=job, daemon=True) for job in islice(waiting, n)]
+        for thread in threads:
+            thread.start()
+        return len(threads)
+
+    running = start(limit)
+    while running:
+        if isinstance(arrived := arrivals.get(), BaseException):
+            failure = failure or arrived
+        else:
+            usage.computed_tokens += arrived.prompt_tokens + arrived.reply_tokens
+            yield [arrived]
+        running += start(0 if failure else 1) - 1
     if failure:
         raise failure
+
+# %% ../../nbs/models/remote.ipynb #76634f01
+THINKING_ROOM = 4096  # Tokens that a model may spend on reasoning, beyond those of its reply
+
+
+class Refused(FairtabError):
+    "A request was turned down for what it held. `said` is all that the server said, in lower case."
+
+    said = ""
 
 # %% ../../nbs/models/remote.ipynb #242b6362
 def sdk(name: str) -> Any:
@@ -55,14 +77,42 @@ def explained(client_library: Any, name: str, key_variable: str) -> Iterator[Non
         status = getattr(error, "status_code", None)
         fixes = {
             None: "Check that the server is running and that its address is right.",
-            400: "The request was refused as it stands. If the prompt is too long, use fewer examples or rows per batch.",
             401: f"Set {key_variable} to a valid key.",
             403: f"Check that the key in {key_variable} may use this model.",
             404: "Check the model's name and the address.",
             429: "Lower `concurrency`, or wait for the rate limit to pass.",
-        }
+        } | dict.fromkeys(
+            [400, 413, 422, 451],
+            "The request was refused as it stands. If the prompt is too long, use fewer examples or rows per batch.",
+        )
         said = str(error).replace(os.environ.get(key_variable) or "\0", "[key]")[:500]
-        fix = fixes.get(status, "The service is in trouble; try later.")
-        raise FairtabError(
-            f"{name} failed: {said} {fix} Finished answers are cached, so a rerun resumes."
-        ) from None
+        message = f"{name} failed: {said} {fixes.get(status, 'The service is in trouble; try later.')}"
+        if status in (400, 403, 413, 422, 451):
+            refused = Refused(message)
+            refused.said = f"{error} {error.body}".lower()
+            raise refused from None
+        raise FairtabError(f"{message} Finished answers are cached, so a rerun resumes.") from None
+
+# %% ../../nbs/models/remote.ipynb #7e45aaad
+class RemoteModel(Model):
+    def __init__(self, concurrency: int) -> None:
+        super().__init__()
+        self._concurrency = concurrency
+
+    def _each(self, ask: Callable[[int, Any], Result], jobs: list[Any]) -> Iterator[list[Result]]:
+        def tolerant(position: int, job: Any) -> Result:
+            try:
+                return ask(position, job)
+            except Refused as refused:
+                return Result(position, Refusal(str(refused)), 0)
+
+        return concurrently(tolerant, jobs, self._concurrency, self.usage)
+
+    def _generate(self, prompts: list[str], sampling: Sampling) -> Iterator[list[Result]]:
+        return self._each(
+            lambda position, prompt: self._say([prompt], sampling)._replace(position=position), prompts
+        )
+
+
+def as_messages(history: list[str]) -> list[dict[str, str]]:
+    return [{"role": "assistant" if n % 2 else "user", "content": text} for n, text in enumerate(history)]

@@ -6,14 +6,18 @@
 __all__ = ['split_address', 'ServedModel']
 
 # %% ../../nbs/models/served.ipynb #2dc18e92
-import os
+import copy
+import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 from ..core.errors import FairtabError
-from .base import Model, Reply, Result, Sampling, defuser
-from .remote import concurrently, explained, sdk
+from .base import Result
+from .chat import ChatModel, counted, dig
+from .remote import Refused
 
 # %% ../../nbs/models/served.ipynb #0fb5a6a0
 def split_address(name: str) -> tuple[str, str] | None:
@@ -29,22 +33,51 @@ def split_address(name: str) -> tuple[str, str] | None:
         )
     return model, url.geturl().rstrip("/")
 
-# %% ../../nbs/models/served.ipynb #a87a4824
-class ServedModel(Model):
+# %% ../../nbs/models/served.ipynb #a74771b6
+def top_token_scores(places: list[Any], labels: Sequence[str]) -> list[float] | None:
+    "Each label's log-probability, or None if the reply comes to no label."
+    words, bracketed, before = [label.strip(" []").casefold() for label in labels], "[" in labels[0], ""
+
+    def starts(token: str) -> int | None:
+        plain = token.strip(' \n[*"').casefold()
+        matches = [
+            at
+            for at, word in enumerate(words)
+            if plain and word.startswith(plain) and (len(plain) > 2 or word.split()[0] == plain)
+        ]
+        return matches[0] if len(matches) == 1 else None
+
+    for place in places:
+        token, top = str(dig(place, "token") or ""), dig(place, "top_logprobs") or []
+        if token.strip(' \n[*"') and (not bracketed or before.rstrip().endswith("[") or "[" in token):
+            found = [(starts(str(dig(each, "token"))), _finite(dig(each, "logprob"))) for each in top]
+            if all(at is None for at, _ in found):
+                return None
+            sums = [sum(math.exp(value) for at, value in found if at == label) for label in range(len(words))]
+            return [math.log(each) if each else min(value for _, value in found) for each in sums]
+        before += token
+    return None
+
+
+def _finite(term: Any) -> float:
+    if not isinstance(term, int | float) or not math.isfinite(term):
+        raise FairtabError(
+            f"A log-probability from the server is missing or not a number: {term}. Check the server and its precision."
+        )
+    return term
+
+# %% ../../nbs/models/served.ipynb #c6b1a4cd
+_PROBE = "One two three four."
+
+
+class ServedModel(ChatModel):
     "A model on an OpenAI-compatible server. `tokenizer` is its id or folder, or 'none' to forgo likelihoods."
 
     def __init__(self, name: str, url: str, *, tokenizer: str | None = None, concurrency: int = 8) -> None:
-        super().__init__()
-        self._openai, self._name, self._concurrency, self._defuse = (
-            sdk("openai"),
-            name,
-            concurrency,
-            defuser(),
-        )
-        key = os.environ.get("OPENAI_API_KEY") or "none"
-        self._client = self._openai.OpenAI(base_url=url, api_key=key, max_retries=4)
-        self.identity = {"id": name, "revision": None, "dtype": None, "backend": f"openai/{url}"}
-        self.has_scores = tokenizer != "none" and self._echoes()
+        super().__init__(name, url, concurrency)
+        self._quick = self._client.with_options(timeout=self._openai.Timeout(120, connect=5), max_retries=2)
+        self._probed = [] if tokenizer == "none" else self._probe()
+        self.has_scores = len(self._probed) >= 4
         if self.has_scores:
             from fairtab.models.loading import read_tokenizer
             from fairtab.models.tokens import Framer
@@ -57,20 +90,40 @@ class ServedModel(Model):
                 ) from None
             self.identity["template"] = self._framer.fingerprint
 
-    def _explained(self) -> Any:
-        return explained(self._openai, f"{self._name} at {self._client.base_url}", "OPENAI_API_KEY")
+    @property
+    def answers_by(self) -> str:
+        return str(self.identity.get("scores", super().answers_by))
 
-    def _echo(self, client: Any, text: str, special: bool) -> list[float | None]:
-        "The log-probability of each token of `text`, or nothing if the server ignores the request for them."
-        asked = {"echo": True, "logprobs": 1, "max_tokens": 0, "extra_body": {"add_special_tokens": special}}
-        choices = client.completions.create(model=self._name, prompt=text, **asked).choices
-        return list(getattr(choices[0].logprobs, "token_logprobs", None) or []) if choices else []
+    def scoring(self) -> Self:
+        if self.has_scores:
+            return self
+        try:
+            response = self._chat(["Say yes."], max_tokens=1, logprobs=True, top_logprobs=20)
+        except Refused:
+            return self
+        if not dig(response, "choices", 0, "logprobs", "content", 0, "top_logprobs"):
+            return self
+        twin = copy.copy(self)
+        twin.has_scores, twin.identity = True, self.identity | {"scores": "top tokens"}
+        twin.notes = [*self.notes, "Scores come from the server's 20 top tokens, not from exact likelihoods."]
+        return twin
 
-    def _echoes(self) -> bool:
+    def _echo(self, text: str, special: bool, written: int = 0, client: Any = None) -> list[Any]:
+        "The log-probability of each token of `text`, and of those `written` after it."
+        body = {
+            "prompt": text,
+            "echo": True,
+            "logprobs": 1,
+            "max_tokens": written,
+            "add_special_tokens": special,
+        }
+        terms = dig(self._post("/completions", body, client), "choices", 0, "logprobs", "token_logprobs")
+        return terms if isinstance(terms, list) else []
+
+    def _probe(self) -> list[Any]:
         with self._explained():
             try:
-                quick = self._client.with_options(timeout=self._openai.Timeout(120, connect=5), max_retries=2)
-                return len(self._echo(quick, "One two three four.", True)) >= 4
+                return self._echo(_PROBE, True, client=self._quick)
             except self._openai.APIStatusError as error:
                 if error.status_code in (
                     400,
@@ -80,52 +133,95 @@ class ServedModel(Model):
                     500,
                     501,
                 ):  # The ways that servers say "not supported"
-                    return False
+                    return []
                 raise
 
-    def _score(self, prompts: list[str], labels: Sequence[str], answer_prefix: str) -> Iterator[list[Result]]:
-        if not self.has_scores:
-            return super()._score(prompts, labels, answer_prefix)
-
-        def ask(position: int, prompt: str) -> Result:
-            request, scores = self._framer.request(position, prompt, labels, answer_prefix), []
-            for label, tokens in zip(labels, request.labels, strict=True):
-                with self._explained():
-                    echoed = self._echo(
-                        self._client,
-                        self._framer.frame(prompt) + answer_prefix + label,
-                        not self._framer.chat,
-                    )
-                terms = [term for term in echoed[len(request.context) :] if term is not None]
-                if len(terms) != len(tokens):
-                    raise FairtabError(
-                        f"The server splits text into other tokens than we do. Set `tokenizer` to that of {self._name}."
-                    )
-                scores.append(sum(terms))
-            return Result(
-                position, scores, sum(len(request.context) + len(tokens) for tokens in request.labels)
+    @cached_property
+    def _least_written(self) -> int:
+        "1 for a server that takes `max_tokens=0` to mean no limit, and otherwise 0."
+        ours = len(self._framer.tokenizer(_PROBE)["input_ids"])
+        with suppress(self._openai.APIError):
+            return int(
+                len(self._probed) != ours and len(self._echo(_PROBE, True, 1, self._quick)) == ours + 1
             )
+        return 0
 
-        return concurrently(ask, prompts, self._concurrency, self.usage)
+    def _next_tokens(self, contexts: list[list[int]], wanted: list[int], client: Any = None) -> list[Any]:
+        "The log-probability of each wanted token after its context."
+        body = {"prompt": contexts, "max_tokens": 1, "temperature": 0, "logprobs": 1}
+        response = self._post(
+            "/completions",
+            body | {"logprob_token_ids": sorted(set(wanted)), "return_tokens_as_token_ids": True},
+            client,
+        )
+        tops = {
+            dig(each, "index"): dig(each, "logprobs", "top_logprobs", 0)
+            for each in dig(response, "choices") or []
+        }
+        return [dig(tops, at, f"token_id:{token}") for at, token in enumerate(wanted)]
 
-    def _generate(self, prompts: list[str], sampling: Sampling) -> Iterator[list[Result]]:
-        def ask(position: int, prompt: str) -> Result:
-            with self._explained():
-                response = self._client.chat.completions.create(
-                    model=self._name,
-                    messages=[{"role": "user", "content": self._defuse(prompt)}],
-                    max_tokens=sampling.max_tokens,
-                    temperature=sampling.temperature,
-                    seed=sampling.seed_for(prompt),
-                )
-            if not response.choices:
+    @cached_property
+    def _names_tokens(self) -> bool:
+        "Whether the server gives the tokens that we name. It must split text as we do, since it will get only ids."
+        ids = self._framer.tokenizer(_PROBE)["input_ids"]
+        with suppress(self._openai.APIError, FairtabError):
+            found = self._next_tokens(
+                [ids[:-1], ids, ids], [ids[-1], ids[1], ids[2]], self._quick.with_options(max_retries=0)
+            )
+            return (
+                None not in found
+                and len(self._probed) == len(ids)
+                and abs(found[0] - _finite(self._probed[-1])) < 0.25
+            )
+        return False
+
+    def _likelihoods(self, position: int, prompt: str, labels: Sequence[str], answer_prefix: str) -> Result:
+        request = self._framer.request(position, prompt, labels, answer_prefix)
+        if self._names_tokens:
+            contexts = [request.context + label[:n] for label in request.labels for n in range(len(label))]
+            terms = iter(self._next_tokens(contexts, [token for label in request.labels for token in label]))
+            return Result(
+                position,
+                [sum(_finite(next(terms)) for _ in label) for label in request.labels],
+                request.length,
+            )
+        scores = []
+        for label, tokens in zip(labels, request.labels, strict=True):
+            echoed = self._echo(
+                self._framer.frame(prompt) + answer_prefix + label, not self._framer.chat, self._least_written
+            )
+            if not echoed:
                 raise FairtabError(
-                    f"{self._name} sent a reply with no choices. Check the server's log, and run again."
+                    f"{self._name} sent no log-probabilities. Check the server's log, and run again."
                 )
-            choice, used = response.choices[0], response.usage
-            tokens = (used.prompt_tokens, used.completion_tokens) if used else (self.count_tokens(prompt), 0)
-            return Result(
-                position, Reply(choice.message.content or "", choice.finish_reason == "stop"), *tokens
-            )
+            if len(echoed) - len(request.context) - len(tokens) not in (0, self._least_written):
+                raise FairtabError(
+                    f"The server splits text into other tokens than we do. Set `tokenizer` to that of {self._name}."
+                )
+            scores.append(sum(map(_finite, echoed[len(request.context) :][: len(tokens)])))
+        return Result(position, scores, sum(len(request.context) + len(tokens) for tokens in request.labels))
 
-        return concurrently(ask, prompts, self._concurrency, self.usage)
+    def _top_tokens(self, position: int, prompt: str, labels: Sequence[str]) -> Result:
+        response = self._chat(
+            [prompt], max_tokens=24 if "[" in labels[0] else 3, temperature=0, logprobs=True, top_logprobs=20
+        )
+        if (
+            scores := top_token_scores(dig(response, "choices", 0, "logprobs", "content") or [], labels)
+        ) is None:
+            raise Refused(
+                "Neither label was among the reply's top tokens. Try `style='compact'`, or a model that does not reason first."
+            )
+        return Result(
+            position, scores, counted(response, "prompt_tokens"), counted(response, "completion_tokens")
+        )
+
+    def _score(self, prompts: list[str], labels: Sequence[str], answer_prefix: str) -> Iterator[list[Result]]:
+        def exact(position: int, prompt: str) -> Result:
+            with self._explained():
+                return self._likelihoods(position, prompt, labels, answer_prefix)
+
+        if "scores" in self.identity:
+            return self._each(lambda position, prompt: self._top_tokens(position, prompt, labels), prompts)
+        return (
+            self._each(exact, prompts) if self.has_scores else super()._score(prompts, labels, answer_prefix)
+        )

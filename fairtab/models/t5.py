@@ -44,7 +44,7 @@ class _GatedBlock(T5DenseGatedActDense):  # type: ignore[misc]
 
 def shorten_t5(net: Any) -> Any:
     "Give a frozen T5 in float32 both shortcuts. Any other network is left as it is."
-    if any(weight.dtype != torch.float32 for weight in net.parameters()):
+    if any(weight.dtype != torch.float32 or weight.is_meta for weight in net.parameters()):
         return net
     for name, layer in net.named_modules():
         if type(layer) is T5Attention and name.endswith("EncDecAttention"):

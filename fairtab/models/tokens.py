@@ -9,6 +9,7 @@ __all__ = ['Request', 'shared_length', 'Framer']
 import os
 from collections.abc import Sequence
 from datetime import date
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..core.errors import FairtabError
@@ -47,6 +48,7 @@ class Framer:
         special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
         self._defuse = defuser([*special, *tokenizer.all_special_tokens])
         self.fingerprint = fingerprint(tokenizer.chat_template, str(_DATE))
+        self._tail = lru_cache(maxsize=64)(self._split)
 
     def frame(self, prompt: str, *, for_reply: bool = False) -> str:
         "The text that comes before the answer."
@@ -56,11 +58,29 @@ class Framer:
         turns = [{"role": "user", "content": prompt}] + (
             [] if for_reply else [{"role": "assistant", "content": _ANSWER}]
         )
+        return self._render(turns, for_reply) if for_reply else self._render(turns).rpartition(_ANSWER)[0]
+
+    def _render(self, turns: list[dict[str, str]], for_reply: bool = False) -> str:
         pinned = {"date_string": _DATE.strftime("%d %b %Y"), "strftime_now": _DATE.strftime}
-        text: str = self.tokenizer.apply_chat_template(
-            turns, tokenize=False, add_generation_prompt=for_reply, **pinned
+        brief = {"enable_thinking": False} if for_reply else {}  # Where a template offers the choice
+        return str(
+            self.tokenizer.apply_chat_template(
+                turns, tokenize=False, add_generation_prompt=for_reply, **pinned, **brief
+            )
         )
-        return text if for_reply else text.rpartition(_ANSWER)[0]
+
+    def piece(self, text: str) -> list[int]:
+        "The tokens of some text that continues a reply."
+        return self._encode([self._defuse(text)], False)[0]
+
+    def next_turn(self, prompt: str) -> list[int]:
+        "The tokens that end a reply, put `prompt` as the user's next turn, and open the next reply."
+        if not self.chat:
+            return self.piece(f"\n{prompt}\n")
+        said = zip(["user", "assistant", "user"], ["Hello", _ANSWER, self._defuse(prompt)], strict=True)
+        return self._encode(
+            [self._render([{"role": r, "content": c} for r, c in said], True).partition(_ANSWER)[2]], False
+        )[0]
 
     def _encode(self, texts: list[str], special: bool) -> list[list[int]]:
         return list(
@@ -75,16 +95,29 @@ class Framer:
 
     def request(self, position: int, prompt: str, labels: Sequence[str], answer_prefix: str) -> Request:
         "The tokens for scoring `labels`."
-        endings = [answer_prefix, *(answer_prefix + label for label in labels)]
-        source: Sequence[int] = ()
-        if self.decoder_start is None:
-            framed = self.frame(prompt)
-            bare, *full = self._encode([framed + ending for ending in endings], not self.chat)
-        else:
-            source = self.tokens(prompt)
-            bare, *full = ([self.decoder_start, *ids] for ids in self._encode(endings, False))
+        endings = (answer_prefix, *(answer_prefix + label for label in labels))
+        if self.decoder_start is not None:
+            return Request(position, *self._tail("", endings)[1:], self.tokens(prompt))
+        # Only the last few tokens can merge with a label, and most prompts end alike. So the whole is tokenized once.
+        framed = self.frame(prompt)
+        (bare,), (tail, context, ends) = (
+            self._encode([framed + answer_prefix], not self.chat),
+            self._tail(framed[-80:], endings),
+        )
+        merged = len(tail) - len(context)
+        if bare[-merged - 4 :] == tail[-merged - 4 :]:
+            return Request(position, bare[: len(bare) - merged], ends)
+        return Request(position, *self._split(framed, endings)[1:])
+
+    def _split(self, text: str, endings: tuple[str, ...]) -> tuple[list[int], list[int], list[list[int]]]:
+        "The tokens of `text` with the first ending, those that all endings share, and the rest of each other one."
+        start = [] if self.decoder_start is None else [self.decoder_start]
+        bare, *full = (
+            [*start, *ids]
+            for ids in self._encode([text + each for each in endings], not (self.chat or start))
+        )
         split = min(shared_length(bare, *full), min(map(len, full)) - 1)
-        return Request(position, bare[:split], [ids[split:] for ids in full], source)
+        return bare, bare[:split], [ids[split:] for ids in full]
 
     def answer_length(self, labels: Sequence[str], answer_prefix: str) -> int:
         "The tokens that the longest answer adds to a prompt."

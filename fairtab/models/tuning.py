@@ -9,6 +9,7 @@ __all__ = ['initial_prompt', 'save_adapter', 'load_adapter', 'backpropagate', 't
 import json
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
@@ -23,25 +24,29 @@ from ..core.progress import Bar
 from .budget import Budget
 from .loading import free_memory
 from .local import LocalModel
+from .plain import embed
 
 # %% ../../nbs/models/tuning.ipynb #48d5f095
-def _wrapped(model: LocalModel, n_tokens: int, **start: Any) -> Any:
-    task = "SEQ_2_SEQ_LM" if model.config.is_encoder_decoder else "CAUSAL_LM"
+def _wrapped(model: LocalModel, n_tokens: int) -> Any:
+    task, text = (
+        "SEQ_2_SEQ_LM" if model.config.is_encoder_decoder else "CAUSAL_LM",
+        model.config.get_text_config(),
+    )
+    shape = {
+        "token_dim": text.hidden_size,
+        "num_layers": text.num_hidden_layers,
+        "num_attention_heads": text.num_attention_heads,
+    }
     config = peft.PromptTuningConfig(
-        task_type=task, num_virtual_tokens=n_tokens, num_transformer_submodules=1, **start
+        task_type=task, num_virtual_tokens=n_tokens, num_transformer_submodules=1, **shape
     )
     return peft.get_peft_model(model.net, config)
 
 
 def initial_prompt(model: LocalModel, text: str, n_tokens: int) -> torch.Tensor:
     "The embeddings of the first `n_tokens` of `text`, repeated if it is shorter."
-    start = {
-        "prompt_tuning_init": "TEXT",
-        "prompt_tuning_init_text": text,
-        "tokenizer_name_or_path": model.source,
-    }
-    soft: torch.Tensor = _wrapped(model, n_tokens, **start).prompt_encoder["default"].embedding.weight
-    return soft.detach().clone()
+    ids = list(islice(cycle(model.framer.tokenizer(text, verbose=False)["input_ids"]), n_tokens))
+    return embed(model.net, ids, None).detach().float().cpu().clone()
 
 
 def save_adapter(model: LocalModel, soft: torch.Tensor, folder: Path) -> None:
@@ -62,7 +67,7 @@ def load_adapter(folder: Path) -> torch.Tensor:
 def _tokens_that_fit(model: LocalModel) -> int:
     "Activations take about 32 values a token for each hidden unit of each layer."
     width = model.net.get_input_embeddings().weight
-    per_token = 32 * model.config.num_hidden_layers * width.shape[1] * width.element_size()
+    per_token = 32 * model.config.get_text_config().num_hidden_layers * width.shape[1] * width.element_size()
     return int(free_memory(model.device) / 3 / per_token)
 
 

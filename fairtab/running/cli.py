@@ -20,11 +20,13 @@ from ..core.source import check_exported
 def _sweep(jobs: Sequence[Any], runs_dir: Path, scheduler: str | None = None) -> int:
     from fairtab.core.files import writable
     from fairtab.running.cluster import execute_on
-    from fairtab.running.sweep import collect, execute, finished_runs
+    from fairtab.running.sweep import collect, execute, finished_runs, records_in
 
     finished = finished_runs(writable(runs_dir))
     outcomes = (
-        execute_on(scheduler, jobs, finished) if scheduler else (execute(job, finished) for job in jobs)
+        execute_on(scheduler, jobs, finished, records_in(runs_dir))
+        if scheduler
+        else (execute(job, finished, records_in(runs_dir)) for job in jobs)
     )
     tally, failures = Counter[str](), []
     print(f"Running {len(jobs)} notebooks into {runs_dir}.", flush=True)
@@ -61,17 +63,17 @@ def _conclude(runs_dir: Path) -> None:
 
 # %% ../../nbs/running/cli.ipynb #3c8dd453
 def _reproduce(args: argparse.Namespace) -> int:
-    from fairtab.running.sweep import dry_run, grid
+    from fairtab.running.sweep import grid, survey
 
     jobs = grid(args.models, args.datasets, args.methods, args.scale, **dict(args.parameter))
     if not args.dry_run:
         return _sweep(jobs, args.runs_dir, args.scheduler)
-    table = dry_run(jobs)
+    table, advice = survey(jobs)
     print(table.to_string(index=False))
     print(
         f"{len(table)} runs in {len(jobs)} notebooks: about {table['tokens'].sum():,} tokens, {table['API requests'].sum():,} API requests."
     )
-    print("A token is taken as four characters, before any sharing, caching or retries.")
+    print("A token is taken as four characters, before any sharing, caching or retries.", *advice, sep="\n")
     return 0
 
 
@@ -126,13 +128,16 @@ def _parser() -> argparse.ArgumentParser:
         help="default: the paper's at paper scale, else each notebook's own",
     )
     reproduce.add_argument(
-        "--datasets", nargs="+", default=[], help="adult, german, acs_income, acs_coverage"
+        "--datasets",
+        nargs="+",
+        default=[],
+        help="adult, german, acs_income, acs_coverage, or a TOML file for your own",
     )
     reproduce.add_argument(
         "--methods",
         nargs="+",
         default=[],
-        help="zeroshot, fairprompt, softprompt, fewshot, selfrefine, baselines, thresholds",
+        help="default: all that have a notebook",
     )
     reproduce.add_argument("--scale", help="paper, laptop or smoke; default: each model's own")
     reproduce.add_argument(

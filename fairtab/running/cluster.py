@@ -7,7 +7,8 @@ __all__ = ['execute_on']
 
 # %% ../../nbs/running/cluster.ipynb #0b74fa07
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 
 from ..core.errors import FairtabError
 from .sweep import Done, Job, execute
@@ -16,12 +17,14 @@ from .sweep import Done, Job, execute
 _ONE_AT_A_TIME = threading.Lock()
 
 
-def _execute_alone(job: Job, finished: Collection[str]) -> Done:
+def _execute_alone(job: Job, finished: Collection[str], earlier: Mapping[str, bytes] | None = None) -> Done:
     with _ONE_AT_A_TIME:
-        return execute(job, finished)
+        return execute(job, finished, earlier)
 
 
-def execute_on(scheduler: str, jobs: Sequence[Job], finished: Collection[str]) -> Iterator[Done]:
+def execute_on(
+    scheduler: str, jobs: Sequence[Job], finished: Collection[str], earlier: Mapping[str, bytes] | None = None
+) -> Iterator[Done]:
     "Each job's outcome, in the order that they end."
     try:
         from distributed import Client, as_completed
@@ -37,7 +40,10 @@ def execute_on(scheduler: str, jobs: Sequence[Job], finished: Collection[str]) -
         if not client.nthreads():
             print("The scheduler has no workers yet. Waiting for one.", flush=True)
         names = {
-            client.submit(_execute_alone, job, frozenset(finished), pure=False): job.name for job in jobs
+            client.submit(
+                partial(_execute_alone, earlier=earlier), job, frozenset(finished), pure=False
+            ): job.name
+            for job in jobs
         }
         for future in as_completed(list(names)):
             try:

@@ -13,28 +13,35 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 import fairtab
-from ..core.files import fingerprint, read_json, whole, write_json, writable
-from ..core.interfaces import Candidate, Rows
+from ..core.files import fingerprint, whole, write_json, writable
+from ..core.interfaces import Array, Candidate, Method, Rows
 from ..core.settings import Settings
-from ..core.source import check_exported, code_fingerprint
+from ..core.source import check_exported, code_of
 from ..data.benchmarks import load_dataset
 from ..data.dataset import Dataset
 from ..data.task import Task
+from ..evaluation.audit import FOUR_FIFTHS, Audit, best_case
 from ..evaluation.decisions import frozen
+from ..evaluation.halving import each_row_once, frozen_on
 from ..evaluation.metrics import compare, count
-from ..evaluation.records import FORMAT, Record, assess
+from ..evaluation.records import FORMAT, Entry, Record, assess, read_record, stored_audits
+from ..evaluation.scorecard import regression
 from ..evaluation.selection import changes, pareto_front
 from ..models.base import Model, Usage
+from .methods import NOTEBOOKS, is_exported, load_method, method_code
 from .saving import save_candidate
 from .search import Outcome, open_model, search, vet
 
 # %% ../../nbs/running/experiment.ipynb #b7d2effd
+_SHARED = "fairtab.running.experiment"
+
+
 @dataclass(frozen=True)
 class Experiment:
     "A run that has passed its checks, and has computed nothing yet."
@@ -43,6 +50,11 @@ class Experiment:
     data: Dataset
     task: Task
     model: Model | None
+    given_method: Method | None = None  # Without it, the one that the settings name
+
+    @property
+    def method(self) -> Method:
+        return load_method(self.given_method or self.settings.method)
 
     @cached_property
     def header(self) -> dict[str, Any]:
@@ -52,58 +64,96 @@ class Experiment:
         }
         model = {"id": "none", "revision": None, "dtype": None}
         if self.model:
-            model = self.model.identity | {
-                "answers_by": "likelihood" if self.model.has_scores else "generation"
-            }
+            model = self.model.identity | {"answers_by": self.model.answers_by}
         return {
             "format": FORMAT,
             "method": self.settings.method,
+            "variant": self.settings.variant,
+            "edited": self.method.name in NOTEBOOKS and not is_exported(self.method),
             "dataset": self.data.identity | {"sizes": sizes},
             "model": model,
             "settings": self.settings.model_dump(mode="json"),
-            "code": code_fingerprint(f"fairtab.{self.settings.method}", "fairtab.running.experiment"),
+            "code": method_code(self.method).fingerprint(_SHARED),
         }
+
+    @cached_property
+    def attributes(self) -> dict[str, Array]:
+        "Every row's group, by each of the dataset's attributes."
+        return {name: self.data.groups((name,)) for name in self.data.attributes}
 
     @property
     def folder(self) -> Path:
-        settings, model = self.settings, re.sub(r"[^\w.-]+", "_", Path(self.header["model"]["id"]).name)[:60]
-        name = (
-            f"{settings.method}-{settings.dataset}-{model}-{settings.scale}-{fingerprint(self.header)[:10]}"
+        settings = self.settings
+        data, model = (
+            re.sub(r"[^\w.-]+", "_", name)[:60]
+            for name in (self.data.name, Path(self.header["model"]["id"]).name)
         )
+        name = f"{settings.method}-{data}-{model}-{settings.scale}-{fingerprint(self.header)[:10]}"
         return Path(settings.runs_dir).expanduser() / name
 
 
-def prepare(settings: Settings, model: Model | None = None) -> Experiment:
-    "Check all that can be checked cheaply. `model` is an open copy of the one that the settings name."
-    check_exported()
-    data = load_dataset(settings.dataset)
-    model = model or open_model(settings)
+def prepare(
+    settings: Settings, model: Model | None = None, method: Method | None = None, data: Dataset | None = None
+) -> Experiment:
+    "Check all that can be checked cheaply. An open `model`, a `method` or `data` stands for the one that the settings name."
+    method = load_method(method or settings.method)
+    code = method_code(method)
+    # A notebook runs its own definitions, so its own module may be behind it.
+    own = {f"fairtab.{method.name}"} - code.home
+    check_exported(only={*code_of(_SHARED, *sorted(code.modules)), *code.home} - own)
+    data = data or load_dataset(settings.dataset)
+    settings, model = data.completed(settings), model or open_model(settings, method)
     task = data.task(settings, draw=settings.seed if model is None else 0)
-    return Experiment(vet(task, model, settings), data, task, model)
+    return Experiment(vet(task, model, settings, method), data, task, model, method)
+
+# %% ../../nbs/running/experiment.ipynb #e0c770cb
+def clipped(sizes: dict[str, int], settings: Settings) -> list[str]:
+    short = [
+        f"n_{name} to {sizes[name]:,}"
+        for name in ("validation", "test", "fresh")
+        if sizes[name] < getattr(settings, f"n_{name}")
+    ]
+    return (
+        [f"The dataset has no more rows for these splits, so we clipped {', '.join(short)}."] if short else []
+    )
+
+
+def fresh_best_case(data: Dataset, task: Task, settings: Settings, threshold: float) -> Audit:
+    "The audit that exactly equal rates would get on a run's fresh rows."
+    fresh = data.splits(settings)["fresh"]
+    return best_case(fresh.groups, fresh.labels, task.rate, task.objective, threshold)
 
 # %% ../../nbs/running/experiment.ipynb #19cb2d72
 def _entry(
-    candidate: Candidate, splits: dict[str, Rows], experiment: Experiment, outcome: Outcome
-) -> dict[str, Any]:
+    candidate: Candidate,
+    splits: dict[str, Rows],
+    experiment: Experiment,
+    outcome: Outcome,
+    seen: Task | None = None,
+) -> Entry:
+    "`seen` has the rows that a candidate saw before halving dropped it."
     entry: dict[str, Any] = {"name": candidate.name, "params": candidate.params, "cuts": candidate.cuts}
-    rule = "argmax" if experiment.settings.decision == "calibrated" else "calibrated"
-    other = frozen(replace(candidate, cuts=None), experiment.task, rule)
-    table, columns = experiment.data.table, experiment.data.attributes
+    rule, task = "calibrated" if experiment.settings.decision == "argmax" else "argmax", experiment.task
+    uncut = replace(
+        candidate, cuts=None, answer=each_row_once(candidate.answer) if seen else candidate.answer
+    )
+    other = frozen_on(uncut, seen, task, rule) if seen else frozen(uncut, task, rule)
     for split, rows in splits.items():
+        before = outcome.unmitigated.predict(rows).decisions
+        if seen and split != "fresh":
+            kept = rows.cells.index.isin(getattr(seen, split).cells.index)
+            rows, before = rows.take(kept), before[kept]
         answers, labels = candidate.predict(rows), np.asarray(rows.labels)
         found = assess(
-            answers,
-            rows,
-            {name: table.loc[rows.cells.index, column].to_numpy() for name, column in columns.items()},
+            answers, rows, {name: groups[rows.cells.index] for name, groups in experiment.attributes.items()}
         )
-        before = outcome.unmitigated.predict(rows).decisions
         found["changed"] = changes(before, answers.decisions)
         if answers.scores is not None:
             found[f"counts_{rule}"] = count(labels, other.predict(rows).decisions, rows.groups)
         found["versus_unmitigated"] = compare(labels, before, answers.decisions, rows.groups)
         for field, value in found.items():
             entry.setdefault(field, {})[split] = value
-    return entry
+    return cast(Entry, entry | ({"dropped_after": len(seen.test)} if seen else {}))
 
 
 def _predictions(candidate: Candidate, splits: dict[str, Rows]) -> pd.DataFrame:
@@ -122,11 +172,11 @@ def _predictions(candidate: Candidate, splits: dict[str, Rows]) -> pd.DataFrame:
 
 
 def _labelled_splits(experiment: Experiment) -> dict[str, Rows]:
-    "The splits to assess. They share their cells with the task's, so answers are not worked out again."
+    "The splits to assess."
     task, data = experiment.task, experiment.data
     splits = {
         "validation": task.validation,
-        "test": replace(task.test, labels=data.labels[task.test.cells.index]),
+        "test": replace(task.test, labels=data.labels[task.test.cells.index].astype(int)),
     }
     if task.selection is not task.test:
         splits["selection"] = task.selection
@@ -134,9 +184,21 @@ def _labelled_splits(experiment: Experiment) -> dict[str, Rows]:
 
 
 def _notes(experiment: Experiment, outcome: Outcome) -> list[str]:
-    notes, model = list(outcome.proposal.notes), experiment.model
-    if experiment.settings.objective == "equalized_odds":
-        notes.append("Equalized odds used labels: half of the pool's to fit, and the other half's to select.")
+    task, settings, model = experiment.task, experiment.settings, experiment.model
+    notes = [
+        *experiment.data.notes,
+        *outcome.proposal.notes,
+        *clipped(experiment.header["dataset"]["sizes"], settings),
+    ]
+    if (even := fresh_best_case(experiment.data, task, settings, FOUR_FIFTHS)).verdict != "pass":
+        enough = f" About {even.rows_needed:,} would do." if even.rows_needed else ""
+        notes.append(
+            f"This is too small to judge: on {task.n_later:,} fresh rows not even equal rates would pass at 0.8.{enough}"
+        )
+    if task.objective.needs_labels:
+        notes.append(
+            f"{task.objective.title.capitalize()} used labels: half of the pool's to fit, and the other half's to select."
+        )
     if tally := outcome.proposal.details.get("tally"):
         notes.append(
             "Counted over all splits: " + "; ".join(f"{name}: {n}" for name, n in tally.items()) + "."
@@ -149,25 +211,31 @@ def run(experiment: Experiment) -> Record:
     started, folder, model = time.perf_counter(), writable(experiment.folder), experiment.model
     if model:
         model.usage.reset()
-    outcome = search(experiment.task, model, experiment.settings)
+    outcome = search(experiment.task, model, experiment.settings, experiment.method)
     splits = _labelled_splits(experiment)
     searched = {name: rows for name, rows in splits.items() if name != "fresh"}
-    front = pareto_front(list(outcome.standings.values()))
+    judged, front = (
+        {outcome.selected.name, *outcome.controls.values()},
+        pareto_front(list(outcome.standings.values())),
+    )
     candidates = [
-        _entry(candidate, splits if candidate is outcome.selected else searched, experiment, outcome)
-        | {"pareto": name in front}
+        _entry(
+            candidate, splits if name in judged else searched, experiment, outcome, outcome.dropped.get(name)
+        )
         for name, candidate in outcome.candidates.items()
     ]
-    record = experiment.header | {
-        "versions": {"fairtab": fairtab.__version__, "python": platform.python_version()}
-        | {
-            name: version(name)
-            for name in ("torch", "transformers", "peft", "fairlearn", "catboost", "numpy")
-        },
-        "candidates": candidates,
+    yardstick = frozen(regression(experiment.task), experiment.task, experiment.settings.decision)
+    libraries = {
+        name: version(name) for name in ("torch", "transformers", "peft", "fairlearn", "catboost", "numpy")
+    }
+    facts = {
+        "versions": {"fairtab": fairtab.__version__, "python": platform.python_version()} | libraries,
+        "candidates": [{**entry, "pareto": entry["name"] in front} for entry in candidates],
         "selected": outcome.selected.name,
+        "controls": outcome.controls,
         "target_met": outcome.target_met,
         "unmitigated": _entry(outcome.unmitigated, splits, experiment, outcome),
+        "regression": _entry(yardstick, {"fresh": splits["fresh"]}, experiment, outcome),
         "details": outcome.proposal.details,
         "notes": _notes(experiment, outcome),
         "cost": {
@@ -175,13 +243,15 @@ def run(experiment: Experiment) -> Record:
             **(model.usage if model else Usage()).totals(),
         },
     }
+    record = cast(Record, experiment.header | facts)
+    record["audit"] = stored_audits(record)
+
     (folder / "result.json").unlink(missing_ok=True)
-    with whole(folder / "predictions.csv") as scratch:
-        _predictions(outcome.selected, splits).to_csv(scratch, index=False)
-    save_candidate(
-        outcome.selected, experiment.settings.method, experiment.task.template, folder / "candidate"
-    )
+    for name, candidate in (("predictions", outcome.selected), ("regression", yardstick)):
+        with whole(folder / f"{name}.csv") as scratch:
+            _predictions(candidate, splits).to_csv(scratch, index=False)
+    save_candidate(outcome.selected, experiment.method, experiment.task.template, folder / "candidate")
     for name, exhibit in outcome.proposal.exhibits.items():
         write_json(folder / f"{name}.json", exhibit)
     write_json(folder / "result.json", record)
-    return dict(read_json(folder / "result.json"))
+    return read_record(folder / "result.json")

@@ -6,54 +6,90 @@
 __all__ = ['NOTEBOOKS', 'NO_MODEL', 'load_method', 'fill_in', 'configure']
 
 # %% ../../nbs/running/methods.ipynb #fcf485c4
+import os
+import re
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib import import_module
 from typing import Any, TypeVar
 
-from ..core.errors import choose
+from ..core.errors import FairtabError, choose
 from ..core.interfaces import Method
+from ..core.live import LiveCode
 from ..core.settings import SCALES, Settings
-from ..models.registry import ModelEntry, describe_model
+from ..core.source import IMPORTED, notebook_of
+from ..models.base import Model
+from ..models.registry import ALIASES, ModelEntry, describe_model
 
-# %% ../../nbs/running/methods.ipynb #b443cda0
-NOTEBOOKS = {
-    "zeroshot": "00_zeroshot.ipynb",
-    "fairprompt": "01_fairprompt.ipynb",
-    "softprompt": "02_softprompt.ipynb",
-    "fewshot": "03_fewshot.ipynb",
-    "selfrefine": "04_selfrefine.ipynb",
-    "baselines": "05_baselines.ipynb",
-    "thresholds": "06_thresholds.ipynb",
+# %% ../../nbs/running/methods.ipynb #cf5065fa
+_FOUND = {
+    module.removeprefix("fairtab."): str(notebook_of(code))
+    for module, code in IMPORTED.items()
+    if module.count(".") == 1 and re.search(r"^METHOD\b", code, re.MULTILINE)
 }
+NOTEBOOKS = dict(sorted(_FOUND.items(), key=lambda item: item[1]))
 
 
-def load_method(name: str) -> Method:
+def load_method(name: str | Method) -> Method:
+    "The method of that name."
+    if isinstance(name, Method):
+        if not re.fullmatch(r"\w[\w-]*", name.name):
+            raise FairtabError(
+                f"A method needs a `name` of letters, digits and dashes, and this one has {name.name!r}."
+            )
+        return name
     method: Method = import_module(f"fairtab.{choose('method', name, NOTEBOOKS)}").METHOD
-    return method
+    if method.name not in ("", name):
+        raise FairtabError(
+            f"{NOTEBOOKS[name]} exports {name!r}, but its METHOD is named {method.name!r}. Make them the same."
+        )
+    return method if method.name else replace(method, name=name)
+
+# %% ../../nbs/running/methods.ipynb #c7aaed4f
+def method_code(method: Method) -> LiveCode:
+    return LiveCode(method.search, method.plan, method.restore, method.settings)
+
+
+def is_exported(method: Method) -> bool:
+    "Whether loading this method's name gives the same code."
+    return (
+        method.name in NOTEBOOKS
+        and method_code(method).fingerprint() == method_code(load_method(method.name)).fingerprint()
+    )
 
 # %% ../../nbs/running/methods.ipynb #40b99510
 _S = TypeVar("_S", bound=Settings)
 NO_MODEL = "none"
 
 
+def _model_entry(model: str | Model) -> tuple[str, ModelEntry]:
+    "A model's name in the settings, and its defaults."
+    if isinstance(model, Model):
+        known = (each for each in ALIASES.items() if each[1].id == model.identity["id"])
+        return next(known, (model.identity["id"], ModelEntry(model.identity["id"])))
+    return str(model), ModelEntry(NO_MODEL, scale="paper") if model == NO_MODEL else describe_model(
+        str(model)
+    )
+
+
 def fill_in(kind: type[_S], scales: Mapping[str, Mapping[str, Any]], given: Mapping[str, Any]) -> _S:
     "Settings of `kind`, with defaults for whatever is missing or None."
-    named = {name: value for name, value in given.items() if value is not None}
-    entry = (
-        ModelEntry(NO_MODEL, scale="paper")
-        if named["model"] == NO_MODEL
-        else describe_model(str(named["model"]))
-    )
+    named = {
+        name: os.fspath(value) if isinstance(value, os.PathLike) else value
+        for name, value in given.items()
+        if value is not None
+    }
+    named["model"], entry = _model_entry(named["model"])
     scale = choose("scale", named.get("scale", entry.scale), SCALES)
     defaults = {"scale": scale, "style": entry.style, **SCALES[scale], **scales.get(scale, {})}
     return kind.checked(defaults | named)
 
 
-def configure(method: str, **given: Any) -> Settings:
+def configure(method: str | Method, **given: Any) -> Settings:
     "The settings of one method, by the names of its notebook's parameters."
     spec = load_method(method)
     return fill_in(
         spec.settings,
         spec.scales,
-        given | {"method": method, "model": given.get("model") or spec.default_model},
+        given | {"method": spec.name, "model": given.get("model") or spec.default_model},
     )

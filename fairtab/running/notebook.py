@@ -8,26 +8,27 @@ __all__ = ['declared', 'parameters', 'run_all', 'show_text', 'show']
 # %% ../../nbs/running/notebook.ipynb #e65028db
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
 from typing import Any
 
 import pandas as pd
 from IPython.display import HTML
 
 from ..core.errors import choose
-from ..core.progress import Bar
+from ..core.interfaces import Method
 from ..core.settings import Settings
-from ..core.source import check_exported
+from ..core.source import IMPORTED, check_exported
 from ..data.benchmarks import load_dataset
-from ..evaluation.records import Record
+from ..evaluation.records import Record, read_records, where
 from ..evaluation.tables import finding, summary
-from .experiment import prepare, run
+from . import experiment, front
 from .methods import configure, load_method
-from .search import open_model
+from .result import Result
 
 # %% ../../nbs/running/notebook.ipynb #37cdfa4b
 def declared(names: Sequence[str], namespace: Mapping[str, Any]) -> dict[str, Any]:
     "The values of a notebook's parameters, once it is sure that papermill passed no others."
-    check_exported()
+    check_exported(only=[name for name in IMPORTED if name.count(".") > 1])  # The shared code
     for cell in namespace.get("In", []):
         if cell.startswith("# Parameters\n"):
             for line in cell.splitlines():
@@ -38,24 +39,47 @@ def declared(names: Sequence[str], namespace: Mapping[str, Any]) -> dict[str, An
 
 def parameters(method: str, namespace: Mapping[str, Any]) -> Settings:
     "The settings that a method's notebook holds in its `globals()`."
-    check_exported()
-    names = [name for name in load_method(method).settings.model_fields if name != "method"]
-    return configure(method, **declared(names, namespace))
+    return configure(method, **declared(_names(load_method(method)), namespace))
+
+
+def _names(method: Method) -> list[str]:
+    return [name for name in method.settings.model_fields if name != "method"]
+
+# %% ../../nbs/running/notebook.ipynb #f0d48d51
+def _current(method: Method, namespace: Mapping[str, Any]) -> Method:
+    parts = {each.name: getattr(method, each.name) for each in fields(method)}
+    own = {
+        name: part
+        for name, part in parts.items()
+        if callable(part) and getattr(part, "__module__", "") == namespace.get("__name__")
+    }
+    return replace(method, **{name: namespace.get(part.__name__, part) for name, part in own.items()})
+
+
+def run_notebook(method: Method, namespace: Mapping[str, Any]) -> Result:
+    "Run a notebook's `METHOD` with the parameters in its `globals()`."
+    method = _current(method, namespace)
+    return front.run(method, **declared(_names(method), namespace))
+
+
+def runs_beside(result: Result, **settings: Any) -> list[Record]:
+    "The finished runs in a result's `runs_dir` that share its dataset, groups and objective, and have these settings."
+    own = result.record["settings"]
+    alike = where(
+        read_records(result.folder.parent), sensitive=own["sensitive"], objective=own["objective"], **settings
+    )
+    return [each for each in alike if each["dataset"]["checksum"] == result.record["dataset"]["checksum"]]
 
 # %% ../../nbs/running/notebook.ipynb #e1934de4
 def run_all(settings: Settings) -> list[Record]:
     "Make every run that `settings` stand for, saying each finding as it comes."
-    load_dataset(settings.dataset)
-    model = open_model(settings)
     records = []
-    for experiment in Bar(
-        [prepare(each, model) for each in settings.runs()], desc=settings.method, unit="run"
-    ):
-        records.append(run(experiment))
+    for each in front.prepare_all(settings, load_method(settings.method), load_dataset(settings.dataset)):
+        records.append(experiment.run(each))
         print(
             finding(records[-1]),
             *records[-1]["notes"],
-            f"Its folder in `runs_dir` is {experiment.folder.name}",
+            f"Its folder in `runs_dir` is {each.folder.name}",
             sep="\n  ",
             flush=True,
         )

@@ -11,31 +11,38 @@ from pathlib import Path
 
 from ..core.errors import FairtabError
 from ..core.files import read_json, whole, write_json
-from ..core.interfaces import Candidate
+from ..core.interfaces import Candidate, Method
 from ..data.task import Template
 from ..models.base import Model
-from .methods import load_method
+from .methods import is_exported, load_method
 
 # %% ../../nbs/running/saving.ipynb #415641ef
-def save_candidate(candidate: Candidate, method: str, template: Template, folder: Path) -> None:
+def save_candidate(candidate: Candidate, method: str | Method, template: Template, folder: Path) -> None:
     "Write a candidate to `folder`, with `candidate.json` last."
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "candidate.json").unlink(missing_ok=True)
     if candidate.save:
         candidate.save(folder)
     rule = {"name": candidate.name, "params": candidate.params, "cuts": candidate.cuts}
-    write_json(
-        folder / "candidate.json", {"format": 1, "method": method, "template": asdict(template), **rule}
+    about = (
+        {"method": method}
+        if isinstance(method, str)
+        else {"method": method.name, "exported": is_exported(method)}
     )
+    write_json(folder / "candidate.json", {"format": 1, **about, "template": asdict(template), **rule})
 
 
-def load_candidate(folder: str | Path, model: Model | None) -> Candidate:
+def load_candidate(folder: str | Path, model: Model | None, method: Method | None = None) -> Candidate:
     "A saved candidate, ready for new rows. Give it the model that it was made with."
     saved = read_json(Path(folder, "candidate.json"))
     if saved.get("format") != 1:
         raise FairtabError(f"{folder} was saved by a newer fairtab. Upgrade to open it.")
+    if method is None and not saved.get("exported", True):
+        raise FairtabError(
+            f"{folder} was made by your own {saved['method']!r}, not the package's. Pass its `Method` as `method`."
+        )
     template = Template(**saved["template"] | {"labels": tuple(saved["template"]["labels"])})
-    answer = load_method(saved["method"]).restore(saved["params"], template, model, Path(folder))
+    answer = load_method(method or saved["method"]).restore(saved["params"], template, model, Path(folder))
     files = {
         file.name: file.read_bytes()
         for file in Path(folder).iterdir()

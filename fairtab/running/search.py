@@ -7,50 +7,58 @@ __all__ = ['open_model', 'vet', 'forecast', 'Outcome', 'search']
 
 # %% ../../nbs/running/search.ipynb #498eac1a
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
-from ..core.errors import FairtabError
-from ..core.interfaces import Candidate, Feedback, Proposal
+from ..core.errors import FairtabError, choose
+from ..core.interfaces import Candidate, Feedback, Method, Proposal
+from ..core.progress import announce
 from ..core.settings import Settings
 from ..data.task import Task
-from ..evaluation.decisions import frozen
+from ..evaluation.decisions import frozen, one_cut
+from ..evaluation.halving import each_row_once, frozen_on, halve, narrowed, round_sizes
 from ..evaluation.selection import Standing, feedback, meets, select, standing
-from ..models.base import Model
+from ..models.base import Allowance, Model
 from ..models.registry import load_model
+from .estimate import bill, planned, size_of
 from .methods import load_method
 from ..zeroshot import ANSWER_TOKENS, zero_shot
 
 # %% ../../nbs/running/search.ipynb #fd7e5509
-def open_model(settings: Settings) -> Model | None:
-    "The run's model, if its method needs one."
-    if load_method(settings.method).needs == "no model":
+def open_model(settings: Settings, method: Method | None = None, model: Model | None = None) -> Model | None:
+    "The run's model, if its method needs one. `model` is one that is open already."
+    method = load_method(method or settings.method)
+    if method.needs == "no model":
         return None
-    return load_model(
+    model = model or load_model(
         settings.model,
         precision=settings.precision,
         tokenizer=settings.tokenizer,
         concurrency=settings.concurrency,
     )
+    if method.needs == "scores" or settings.decision in ("calibrated", "group"):
+        model = model.scoring()
+    model.allowance = Allowance(settings.max_requests)
+    return model
 
 
-def vet(task: Task, model: Model | None, settings: Settings) -> Settings:
+def vet(task: Task, model: Model | None, settings: Settings, method: Method | None = None) -> Settings:
     "Stop if this run cannot finish. Otherwise return its settings, with the decision rule filled in."
-    method = load_method(settings.method)
+    method, cuts = load_method(method or settings.method), settings.decision in ("calibrated", "group")
     if len(task.groups) < 2:
         raise FairtabError(
             f"The rows that judge fairness hold only the group {task.groups}. Use more rows: parity needs two groups."
         )
     if model is None:
-        return settings.model_copy(update={"decision": "argmax"})
+        return settings.model_copy(update={"decision": "group" if settings.decision == "group" else "argmax"})
     if method.needs == "weights" and not model.has_weights:
         raise FairtabError(
             f"{settings.method} trains through the model's weights, and {settings.model} is behind an API. Choose a local model."
         )
-    if not model.has_scores and (method.needs == "scores" or settings.decision == "calibrated"):
-        what = settings.method if method.needs == "scores" else "decision='calibrated'"
+    if not model.has_scores and (method.needs == "scores" or cuts):
+        what = settings.method if method.needs == "scores" else f"decision={settings.decision!r}"
         raise FairtabError(
             f"{what} puts a cut on scores, and {settings.model} only writes answers. "
-            "Choose a local model or a vLLM server, or a method and decision rule that need no cut."
+            "Choose a local model or a server that gives log-probabilities, or a method and decision rule that need no cut."
         )
     answer = (
         model.answer_length(task.template.labels, task.template.answer_prefix)
@@ -62,48 +70,90 @@ def vet(task: Task, model: Model | None, settings: Settings) -> Settings:
     default = "calibrated" if model.has_scores and settings.scale != "paper" else "argmax"
     return settings.model_copy(update={"decision": settings.decision or default})
 
-# %% ../../nbs/running/search.ipynb #da15a301
-def forecast(task: Task, count_tokens: Callable[[str], int], settings: Settings) -> tuple[int, int]:
+# %% ../../nbs/running/search.ipynb #c7d959be
+def forecast(
+    task: Task, count_tokens: Callable[[str], int], settings: Settings, method: Method | None = None
+) -> tuple[int, int]:
     "About how many prompts a run sends, and their tokens with those of the longest replies."
-    answer = count_tokens(task.template.answer_prefix + max(task.template.labels, key=len))
-    plan = load_method(settings.method).plan(task, settings)
-    tokens = [count_tokens(work.typical) + (work.reply_tokens or answer) + work.soft_tokens for work in plan]
-    return sum(work.n for work in plan), sum(work.n * each for work, each in zip(plan, tokens, strict=True))
+    plans = planned(load_method(method or settings.method), task, settings)
+    return size_of([work for plan in plans.values() for work in plan], task, count_tokens)
 
-# %% ../../nbs/running/search.ipynb #00c0ff15
+# %% ../../nbs/running/search.ipynb #cec5b1d1
 @dataclass(frozen=True)
 class Outcome:
     "A finished search. Its candidates are frozen."
 
     proposal: Proposal
     candidates: dict[str, Candidate]
-    standings: dict[str, Standing]
+    standings: dict[str, Standing]  # Of those that saw all the test rows
     selected: Candidate
     unmitigated: Candidate
     target_met: bool
+    controls: dict[str, str] = field(default_factory=dict)  # The candidate that serves as each
+    dropped: dict[str, Task] = field(default_factory=dict)  # By halving, with the rows that each saw
 
 
-def search(task: Task, model: Model | None, settings: Settings) -> Outcome:
-    "Run a method on vetted settings, and select one of its candidates."
-
+def _proposed(task: Task, model: Model | None, settings: Settings, method: Method) -> Proposal:
     def evaluate(candidate: Candidate) -> Feedback:
-        return feedback(frozen(candidate, task, settings.decision), task, settings.objective)
+        if not settings.halving:
+            return feedback(frozen(candidate, task, settings.decision), task, task.objective)
+        seen, once = (
+            narrowed(task, round_sizes(len(task.test))[0]),
+            replace(candidate, answer=each_row_once(candidate.answer)),
+        )
+        return feedback(frozen_on(once, seen, task, settings.decision), seen, task.objective)
 
-    proposal = load_method(settings.method).search(task, model, settings, evaluate)
-    candidates = {
-        candidate.name: frozen(candidate, task, settings.decision) for candidate in proposal.candidates
-    }
-    unmitigated = candidates[str(proposal.unmitigated)] if model is None else zero_shot(task, model, settings)
-    standings = {
-        name: standing(candidate, task, settings.objective, unmitigated)
-        for name, candidate in candidates.items()
-    }
-    name = proposal.pick or select(list(standings.values()), settings.target).name
-    return Outcome(
-        proposal,
-        candidates,
-        standings,
-        candidates[name],
-        unmitigated,
-        meets(standings[name], settings.target),
+    proposal: Proposal = method.search(task, model, settings, evaluate)
+    names = [candidate.name for candidate in proposal.candidates]
+    if not names or len(set(names)) < len(names):
+        raise FairtabError(
+            f"{method.name} must propose at least one candidate, each with a name of its own. It proposed {names}."
+        )
+    for name in filter(None, [proposal.pick, proposal.unmitigated]):
+        choose("candidate", name, names)
+    return proposal
+
+
+def search(task: Task, model: Model | None, settings: Settings, method: Method | None = None) -> Outcome:
+    "Run a method on vetted settings, and select one of its candidates."
+    method, task, decision = (
+        load_method(method or settings.method),
+        replace(task, objective=settings.fairness),
+        settings.decision,
     )
+    if (owed := bill(planned(method, task, settings))).requests:
+        announce(f"{method.name}: {owed}, if none is cached. `max_requests` sets a limit.")
+    proposal = _proposed(task, model, settings, method)
+    proposed = {candidate.name: candidate for candidate in proposal.candidates}
+    if model and not proposal.unmitigated:
+        unmitigated = zero_shot(task, model, settings)
+    else:
+        unmitigated = frozen(proposed[proposal.unmitigated or next(iter(proposed))], task, one_cut(decision))
+
+    finalists, dropped, asked = list(proposed), dict[str, Task](), proposed
+    if settings.halving and len(proposed) > 1 and method.row_by_row and not proposal.pick:
+        asked = {name: replace(each, answer=each_row_once(each.answer)) for name, each in proposed.items()}
+        finalists, dropped = halve(asked, task, decision, settings.target, unmitigated)
+    candidates = {
+        name: replace(
+            frozen_on(each, dropped[name], task, decision)
+            if name in dropped
+            else frozen(each, task, decision),
+            answer=proposed[name].answer,
+        )
+        for name, each in asked.items()
+    }
+    standings = {name: standing(candidates[name], task, task.objective, unmitigated) for name in finalists}
+
+    def best(names: list[str]) -> str:
+        standing_ones = [standings[name] for name in names if name in standings]
+        return (
+            select(standing_ones, settings.target).name
+            if standing_ones
+            else next(n for n in dropped if n in names)
+        )
+
+    name = proposal.pick or best(finalists)
+    controls = {role: best(names) for role, names in proposal.controls.items() if names}
+    met = meets(standings[name], settings.target)
+    return Outcome(proposal, candidates, standings, candidates[name], unmitigated, met, controls, dropped)

@@ -9,21 +9,27 @@ __all__ = ['Job', 'grid', 'dry_run', 'Done', 'execute', 'finished_runs', 'collec
 import json
 import re
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_origin
 
 import pandas as pd
 
 from ..core.errors import FairtabError, choose
 from ..core.files import fingerprint, notebooks_folder, whole
 from ..core.settings import Settings
-from ..data.benchmarks import DATASETS, load_dataset
+from ..data.benchmarks import DATASETS, dataset_name, load_dataset
+from ..data.dataset import Dataset
+from ..evaluation.audit import FOUR_FIFTHS
 from ..evaluation.paper import PAPER
+from ..evaluation.records import read_record
 from ..evaluation.tables import finding
-from .experiment import prepare
+from .estimate import Bill, add_bills, bill, planned
+from .experiment import fresh_best_case
+from .front import prepare_all
 from .methods import NO_MODEL, NOTEBOOKS, configure, load_method
-from .search import forecast, open_model
+from .search import forecast
 
 # %% ../../nbs/running/sweep.ipynb #2d4a2b8c
 class Job(NamedTuple):
@@ -36,8 +42,12 @@ class Job(NamedTuple):
 
     @property
     def name(self) -> str:
-        model = re.sub(r"[^\w.-]+", "_", Path(self.parameters["model"].partition("@http")[0]).name)
-        return f"{self.method}-{self.parameters['dataset']}-{model}-{self.settings.scale}-{fingerprint(self)[:6]}"
+        names = (
+            Path(self.parameters["dataset"]).stem,
+            Path(self.parameters["model"].partition("@http")[0]).name,
+        )
+        data, model = (re.sub(r"[^\w.-]+", "_", name) for name in names)
+        return f"{self.method}-{data}-{model}-{self.settings.scale}-{fingerprint(self)[:6]}"
 
 
 def grid(
@@ -74,49 +84,93 @@ def grid(
     jobs = [
         Job(
             method,
-            {"model": model, "dataset": choose("dataset", dataset, DATASETS), "scale": scale}
+            {"model": model, "dataset": dataset_name(str(dataset)), "scale": scale}
             | {k: v for k, v in shared.items() if k in load_method(method).settings.model_fields},
         )
         for method, model in pairs
         for dataset in dict.fromkeys(datasets or DATASETS)
     ]
+    for own in {job.parameters["dataset"] for job in jobs} - set(DATASETS):
+        load_dataset(own)
     for job in jobs:
         job.settings  # noqa: B018 (a wrong name or value stops the sweep here)
     return jobs
 
-# %% ../../nbs/running/sweep.ipynb #aff6bb25
-def dry_run(jobs: Sequence[Job]) -> pd.DataFrame:
-    "Each record that the jobs would write, with its tokens and API requests."
-    datasets, rows = {}, []
+# %% ../../nbs/running/sweep.ipynb #e9a3cbb1
+def _available(jobs: Sequence[Job]) -> dict[str, Dataset]:
+    datasets = {}
     for name in dict.fromkeys(job.parameters["dataset"] for job in jobs):
         try:
             datasets[name] = load_dataset(name)
         except FairtabError as error:
             print(f"No sizes for {name}. {error}")
+    return datasets
+
+
+def _choices(settings: Settings) -> str:
+    "The values of a method's own parameters that pick among forms of it."
+    own = {
+        name: each for name, each in type(settings).model_fields.items() if name not in Settings.model_fields
+    }
+    return " ".join(
+        getattr(settings, name) for name, each in own.items() if get_origin(each.annotation) is Literal
+    )
+
+
+def _power(data: Dataset, settings: Settings) -> str:
+    task, said = data.task(settings), []
+    for threshold in dict.fromkeys([FOUR_FIFTHS, settings.target]):
+        even = fresh_best_case(data, task, settings, threshold)
+        needed = f" (about {even.rows_needed:,} would do)" if even.rows_needed else ""
+        said.append(
+            f"could pass at {threshold:g}"
+            if even.verdict == "pass"
+            else f"cannot pass at {threshold:g}{needed}"
+        )
+    return f"With equal rates, {task.n_later:,} fresh rows of {data.name} {' and '.join(said)}."
+
+
+def survey(jobs: Sequence[Job]) -> tuple[pd.DataFrame, list[str]]:
+    "The table of `dry_run`, and what else to know before starting."
+    datasets, rows, power, bills, prompts = _available(jobs), [], dict[Any, str](), list[Bill](), [0, 0]
     for job in jobs:
-        settings = job.settings
+        settings, method = job.settings, load_method(job.method)
         size: dict[str, int | None] = {"tokens": None, "API requests": None}
-        if settings.dataset in datasets:
-            prompts, tokens = forecast(
-                datasets[settings.dataset].task(settings), lambda text: len(text) // 4 + 1, settings
-            )
+        if data := datasets.get(settings.dataset):
+            task, runs = data.task(settings), len(settings.runs())
+            bills += [bill(planned(method, task, settings))] * runs
             size = {
-                "tokens": tokens,
-                "API requests": prompts
-                if settings.model.startswith("claude") or "://" in settings.model
-                else 0,
+                "tokens": forecast(task, lambda text: len(text) // 4 + 1, settings)[1],
+                "API requests": bills[-1].requests,
             }
+            for halving in (False, True):
+                prompts[halving] += (
+                    runs * forecast(task, len, settings.model_copy(update={"halving": halving}))[0]
+                )
+            if (key := (settings.dataset, task.n_later, task.rate)) not in power:
+                power[key] = _power(data, settings)
         for each in settings.runs():
-            variant = getattr(each, "examples", None) or getattr(each, "penalty", "")
             rows.append(
                 {
                     "method": job.method,
                     **each.model_dump(include={"model", "dataset", "scale", "seed"}),
-                    "variant": variant,
+                    "variant": _choices(each),
                     **size,
                 }
             )
-    return pd.DataFrame(rows).astype({"tokens": "Int64", "API requests": "Int64"})
+    advice = list(dict.fromkeys(power.values()))
+    if prompts[True] < prompts[False]:
+        advice.append(
+            f"The full search sends about {prompts[False]:,} prompts. With `-p halving True` it is as few as {prompts[True]:,}."
+        )
+    if (owed := add_bills(bills)).requests:
+        advice.append(f"Services will be sent {owed}. `-p max_requests N` limits each notebook.")
+    return pd.DataFrame(rows).astype({"tokens": "Int64", "API requests": "Int64"}), advice
+
+# %% ../../nbs/running/sweep.ipynb #748cca00
+def dry_run(jobs: Sequence[Job]) -> pd.DataFrame:
+    "Each record that the jobs would write, with its tokens and API requests."
+    return survey(jobs)[0]
 
 # %% ../../nbs/running/sweep.ipynb #ef09a4a2
 class Done(NamedTuple):
@@ -130,7 +184,7 @@ class Done(NamedTuple):
         return [line for record in records for line in (finding(record), *record["notes"])]
 
 
-def execute(job: Job, finished: Collection[str]) -> Done:
+def execute(job: Job, finished: Collection[str], earlier: Mapping[str, bytes] | None = None) -> Done:
     "Run a job's notebook through papermill, unless its run folders are all among `finished`."
     import papermill
     from traitlets.config import Config
@@ -138,9 +192,12 @@ def execute(job: Job, finished: Collection[str]) -> Done:
     status, message = "done", ""
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            model = open_model(job.settings)
-            if all(prepare(each, model).folder.name in finished for each in job.settings.runs()):
+            prepared = prepare_all(job.settings, load_method(job.method), load_dataset(job.settings.dataset))
+            if all(each.folder.name in finished for each in prepared):
                 return Done(job.name, "skipped")
+            for name, content in (earlier or {}).items():
+                with whole(Path(scratch, name)) as file:
+                    file.write_bytes(content)
             notebook = Path(scratch, "notebooks", f"{job.name}.ipynb")
             notebook.parent.mkdir()
             papermill.execute_notebook(
@@ -154,17 +211,27 @@ def execute(job: Job, finished: Collection[str]) -> Done:
             status, message = "failed", f"{error.ename}: {error.evalue}"
         except Exception as error:
             status, message = "failed", f"{type(error).__name__}: {error}"
-        files = [file for file in Path(scratch).rglob("*") if file.is_file()]
+        files = {
+            file.relative_to(scratch).as_posix(): file.read_bytes()
+            for file in Path(scratch).rglob("*")
+            if file.is_file()
+        }
         return Done(
             job.name,
             status,
             message,
-            tuple((file.relative_to(scratch).as_posix(), file.read_bytes()) for file in files),
+            tuple(item for item in files.items() if item not in (earlier or {}).items()),
         )
 
 
 def finished_runs(runs_dir: Path) -> set[str]:
-    return {path.parent.name for path in runs_dir.glob("*/result.json")}
+    "The folders that hold a sound record."
+    finished = set()
+    for path in runs_dir.glob("*/result.json"):
+        with suppress(FairtabError):
+            read_record(path)
+            finished.add(path.parent.name)
+    return finished
 
 
 def collect(outcomes: Iterable[Done], runs_dir: Path) -> Iterator[Done]:
@@ -174,3 +241,12 @@ def collect(outcomes: Iterable[Done], runs_dir: Path) -> Iterator[Done]:
             with whole(runs_dir / name) as scratch:
                 scratch.write_bytes(content)
         yield outcome
+
+# %% ../../nbs/running/sweep.ipynb #cf77a8ce
+def records_in(runs_dir: Path) -> dict[str, bytes]:
+    "The finished records, oldest first, as `execute` takes them."
+    paths = sorted(
+        (runs_dir / name / "result.json" for name in finished_runs(runs_dir)),
+        key=lambda path: path.stat().st_mtime_ns,
+    )
+    return {path.relative_to(runs_dir).as_posix(): path.read_bytes() for path in paths}

@@ -1,4 +1,4 @@
-"""Writes this folder. It was run once, on commit 968a59e: `PYTHONPATH=CHECKOUT python capture.py CHECKOUT`."""
+"""Wrote this folder, once, on commit 968a59e: `PYTHONPATH=CHECKOUT python capture.py CHECKOUT`."""
 
 import ast
 import inspect
