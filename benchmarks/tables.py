@@ -1,4 +1,4 @@
-"""Development rows of the paper's datasets, and six tables that Python packages ship, for judging `prior`."""
+"""The paper's datasets and six tables that Python packages ship, for judging `prior`."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn import datasets
 
+from fairtab.core.interfaces import Rows
 from fairtab.data.benchmarks import DATASETS, load_dataset
 from fairtab.data.tables import as_cells
 from fairtab.data.task import Template
@@ -16,8 +17,8 @@ from fairtab.running.methods import configure
 
 
 class Table(NamedTuple):
-    cells: pd.DataFrame
-    labels: np.ndarray
+    reference: pd.DataFrame  # The rows that describe the columns. The defaults were chosen on these.
+    judged: Rows  # Where labels are drawn and AUC is measured. For the six, these are the same rows.
     template: Template
 
 
@@ -27,7 +28,8 @@ def _shipped(package: str, file: str, **options) -> pd.DataFrame:
 
 
 def _table(features: pd.DataFrame, labels: pd.Series, question: str) -> Table:
-    return Table(as_cells(features), np.asarray(labels, dtype=int), yes_no_template(question))
+    rows = Rows(as_cells(features), np.zeros(len(labels)), np.asarray(labels, dtype=int)).take(slice(5000))
+    return Table(rows.cells, rows, yes_no_template(question))
 
 
 def _worded(codes: pd.Series, words: str, first: int = 1) -> pd.Series:
@@ -35,9 +37,12 @@ def _worded(codes: pd.Series, words: str, first: int = 1) -> pd.Series:
 
 
 def benchmark(name: str) -> Table:
-    splits = load_dataset(name).splits(configure("zeroshot", dataset=name, n_pool=5000))
+    splits = load_dataset(name).splits(configure("zeroshot", dataset=name, scale="paper"))
     rows = splits["development"] if len(splits["development"]) else splits["pool"]
-    return Table(rows.cells, rows.labels, template_for(name, "compact"))
+    test, fresh = splits["test"], splits["fresh"]
+    labels = np.r_[test.labels, fresh.labels]
+    judged = Rows(pd.concat([test.cells, fresh.cells]), np.zeros(len(labels)), labels)
+    return Table(rows.cells, judged, template_for(name, "compact"))
 
 
 def compas() -> Table:

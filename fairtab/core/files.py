@@ -13,10 +13,11 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
 from platformdirs import user_cache_path
 
 import fairtab
@@ -86,6 +87,21 @@ def writable(folder: Path) -> Path:
     except OSError as error:
         raise FairtabError(f"Cannot write to {folder}: {error.strerror}. Choose another folder.") from None
     return folder
+
+# %% ../../nbs/core/files.ipynb #05397dfc
+def available_memory() -> int:
+    "The bytes that this process could still use."
+    limits = [psutil.virtual_memory().available]
+    with suppress(OSError, ValueError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    with suppress(AttributeError):  # Not every system has such limits.
+        process = psutil.Process()
+        for kind, used in (
+            (psutil.RLIMIT_AS, process.memory_info().vms),
+            (psutil.RLIMIT_DATA, process.memory_info().data),
+        ):
+            limits += [cap - used for cap in process.rlimit(kind)[:1] if cap > 0]
+    return int(min(limits))
 
 # %% ../../nbs/core/files.ipynb #808bd5fa
 def write_json(path: Path, value: Any) -> None:

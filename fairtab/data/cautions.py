@@ -16,7 +16,7 @@ from fairtab.core.errors import Caution
 from fairtab.core.interfaces import Array
 from fairtab.data.numbers import as_numbers, doubtful_cell
 from fairtab.data.similarity import numeric_columns
-from fairtab.data.tables import folded
+from fairtab.data.tables import ditto_mark, fold, folded
 
 # %% ../../nbs/data/cautions.ipynb #4884fcb1
 def _gives_away(column: pd.Series, labels: Array) -> bool:
@@ -64,7 +64,23 @@ def column_cautions(cells: pd.DataFrame, labels: Array, grouping: Sequence[str] 
         if _is_id(cells[name]):
             said = f"The column {name!r} looks like an id, which should not sway a decision."
             found.append(Caution(f"{said} Leave it out with --exclude.", "fix"))
+        if mark := ditto_mark(cells[name]):
+            found.append(
+                Caution(
+                    f"The column {name!r} holds the ditto mark {mark}, which the model will not understand. Write the values out.",
+                    "fix",
+                )
+            )
         if (cell := doubtful_cell(cells[name])) and numeric_columns(cells[[name]]):
             said = f"In {name!r}, {cell} could be read two ways, and where a number is needed it is {as_numbers(pd.Series([cell]))[0]:g}."
             found.append(Caution(f"{said} If that is wrong, save the column without thousands separators."))
     return found
+
+# %% ../../nbs/data/cautions.ipynb #bb7fe102
+_UNKNOWN = r"#?n[./ ]?a|nan|nat|null|nil|none|<na>|unknown|not (known|available|applicable)|missing|pending|tb[acd]|[-?.–—]*"
+
+
+def outcome_cautions(column: pd.Series, labels: Array) -> list[Caution]:
+    said = "counts as no. If it means unknown, leave those cells blank."
+    unknown = [value for value in column[labels == 0].unique() if re.fullmatch(_UNKNOWN, fold(value))]
+    return [Caution(f"In {column.name!r}, the value {value!r} {said}", "fix") for value in unknown[:1]]

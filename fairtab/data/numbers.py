@@ -51,7 +51,9 @@ def _number(cell: str, marks: str) -> float:
 
 # %% ../../nbs/data/numbers.ipynb #68fa4f05
 def _proved_marks(column: pd.Series) -> set[str | None]:
-    return {_own_mark(*parts[1:]) for cell in column.unique() if (parts := _parts(str(cell)))}
+    cells = pd.Series(column.unique()).astype(str)
+    marked = cells[cells.str.contains(r"\d[.,]\d")][:10_000]
+    return {_own_mark(*parts[1:]) for cell in marked if (parts := _parts(cell))}
 
 
 def decimal_mark(column: pd.Series) -> str:
@@ -61,8 +63,13 @@ def decimal_mark(column: pd.Series) -> str:
 def as_numbers(column: pd.Series, marks: str | None = None) -> Array:
     "Text cells as numbers, with `nan` for those that are not. Any of `marks` counts as decimal."
     codes, cells = pd.factorize(column, use_na_sentinel=False)
-    marks = marks or decimal_mark(column)
-    numbers = np.array([_number(str(cell), marks) for cell in cells], dtype=float)
+    texts, marks = pd.Series(cells).astype(str), marks or decimal_mark(column)
+    plain = texts.str.fullmatch(
+        r"-?[0-9]+(\.[0-9]{1,2}|\.[0-9]{4,})?"
+    ).to_numpy()  # Most numbers, and quick to read
+    numbers = np.array(texts.where(plain).astype(float))
+    rest = ~plain & texts.str.contains("[0-9]").to_numpy()
+    numbers[rest] = [_number(cell, marks) for cell in texts[rest]]
     return np.asarray(np.where(np.isfinite(numbers), numbers, np.nan)[codes])
 
 # %% ../../nbs/data/numbers.ipynb #339d25a9
@@ -70,7 +77,7 @@ def doubtful_cell(column: pd.Series) -> str | None:
     "A cell that could be a thousand times larger or smaller than we read it, if there is one."
     if _proved_marks(column) != {None}:
         return None
-    cells = [str(cell).strip("+- ") for cell in column.unique()]
+    cells = [str(cell).strip("+- ") for cell in column.unique()[:100_000]]
     plain = any(cell.isdigit() for cell in cells)  # 3.125 is beyond doubt among others like it.
     return next((cell for cell in cells if _EITHER.fullmatch(cell) and (plain or "," in cell)), None)
 

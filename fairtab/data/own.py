@@ -17,7 +17,7 @@ import pandas as pd
 
 from fairtab.core.errors import Caution, FairtabError, choose
 from fairtab.core.interfaces import Array
-from fairtab.data.cautions import column_cautions
+from fairtab.data.cautions import column_cautions, outcome_cautions
 from fairtab.data.dataset import Dataset
 from fairtab.data.sheets import as_text
 from fairtab.data.tables import Table, as_cells, check_groups, column_named, labels_of, read_table
@@ -66,7 +66,12 @@ def assign_roles(
 
 def table_cautions(table: Table, roles: Roles) -> list[Caution]:
     "What is doubtful about the file, and about the columns that the model will see."
-    return [*table.cautions, *column_cautions(table.cells[roles.shown], roles.labels, roles.grouping)]
+    outcome = outcome_cautions(table.cells[roles.outcome], roles.labels) if roles.outcome else []
+    return [
+        *table.cautions,
+        *outcome,
+        *column_cautions(table.cells[roles.shown], roles.labels, roles.grouping),
+    ]
 
 # %% ../../nbs/data/own.ipynb #01557926
 def read_dataset(

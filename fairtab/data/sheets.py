@@ -9,23 +9,23 @@ __all__ = ['MAX_BYTES', 'MAX_ROWS', 'MAX_COLUMNS', 'MAX_CELL', 'SUFFIXES', 'as_t
 # %% ../../nbs/data/sheets.ipynb #6fd04db0
 import csv
 import io
+import json
 import re
 import sys
-import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from datetime import datetime, time
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import openpyxl
 import pandas as pd
-from openpyxl.cell import WriteOnlyCell
-from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+import pyarrow
+import pyarrow.parquet
 
 from ..core.errors import FairtabError, choose
-from ..core.files import whole
+from ..core.files import available_memory, whole
+from .workbooks import NOT_IN_XML, Sheet, read_workbook, write_workbook
 
 # %% ../../nbs/data/sheets.ipynb #8398b66f
 MAX_BYTES, MAX_ROWS, MAX_COLUMNS, MAX_CELL = 10**9, 1_000_000, 200, 10_000
@@ -42,7 +42,7 @@ def as_text(value: Any) -> str:
         return str(int(value))
     return value.date().isoformat() if isinstance(value, datetime) and value.time() == time() else str(value)
 
-# %% ../../nbs/data/sheets.ipynb #17b8b53c
+# %% ../../nbs/data/sheets.ipynb #7a081811
 def _separator(text: str) -> str:
     def fit(separator: str) -> tuple[int, int]:
         widths = [
@@ -54,79 +54,60 @@ def _separator(text: str) -> str:
     return max("\t;,|", key=fit)
 
 
+def _check_memory(path: Path, sample: list[list[Any]], n_rows: float) -> None:
+    "Every cell costs a few references and its text. One that is not a repeat costs a Python object too."
+    cells = [as_text(cell) for row in sample for cell in row]
+    each_row = (
+        56 * len(cells) + 3 * sum(map(len, cells)) + sum(sys.getsizeof(cell) + 50 for cell in set(cells))
+    )
+    needed, free = (each_row / max(len(sample), 1) + 300) * min(n_rows, MAX_ROWS), available_memory()
+    if needed > max(free, 10**8):
+        raise FairtabError(
+            f"{path.name} needs about {needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB is free. "
+            "Split it, or delete the columns that you do not need. `fairtab apply` can decide the parts with one rule."
+        )
+
+
 def _read_text(path: Path, encoding: str) -> Iterator[list[Any]]:
     try:
-        text = path.read_bytes().decode(encoding).removeprefix("\ufeff")
-        if "\0" in text:
-            raise UnicodeError("it holds null characters")
+        with path.open(encoding=encoding, newline="") as file:
+            head = (file.read(1_000_000) + file.readline()).removeprefix("\ufeff")
+            if "\0" in head:
+                raise UnicodeError("it holds null characters")
+            hint = re.match(r"sep=(.)(?=\r?\n)", head)  # Excel's own first line
+            head = head[hint.end() :] if hint else head
+            separator, first = hint[1] if hint else _separator(head), head.lstrip().partition("\n")[0]
+            spaced = 0 < first.count(separator) == first.count(f"{separator} ")  # As in `age, sex`
+            sample = [line.split(separator) for line in head.splitlines()]
+            _check_memory(path, sample, len(sample) * path.stat().st_size / max(len(head), 1))
+            lines = chain(io.StringIO(head, newline=""), file)
+            reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True)
+            for row in reader:
+                yield list(map(sys.intern, row))  # Repeated values share their memory.
     except (UnicodeError, LookupError) as error:
         raise FairtabError(
             f"{path.name} cannot be read as {encoding}: {error}. Name its encoding, "
             "such as --encoding cp1252 (Excel on Windows) or --encoding utf-16."
         ) from None
-    hint = re.match(r"sep=(.)(?=\r?\n)", text)  # Excel's own first line
-    text = text[hint.end() :] if hint else text
-    separator, first = hint[1] if hint else _separator(text), text[:100_000].lstrip().partition("\n")[0]
-    spaced = 0 < first.count(separator) == first.count(f"{separator} ")  # As in `age, sex`
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=spaced, strict=True
-    )
-    try:
-        for row in reader:
-            yield [sys.intern(cell) for cell in row]  # Repeated values share their memory.
     except csv.Error as error:
         raise FairtabError(
             f"{path.name}, line {reader.line_num}: {error}. Look for a stray quote at or above that line."
         ) from None
 
-# %% ../../nbs/data/sheets.ipynb #fa2c32ed
-def _shown(cell: Any, typed: Any) -> Any:
-    value, form = (
-        typed.value if cell.value is None and cell.data_type != "str" else cell.value,
-        cell.number_format or "",
-    )
-    if isinstance(value, int) and re.fullmatch("00+", form):
-        return f"{value:0{len(form)}d}"
-    return f"{100 * value:.10g}%" if isinstance(value, int | float) and form.endswith("%") else value
-
-
-_Sheet = str | Callable[[Sequence[Any]], bool]  # A sheet's name, or a test that its header row passes
-
-
-def _read_workbook(path: Path, sheet: _Sheet) -> Iterator[list[Any]]:
-    content = io.BytesIO(path.read_bytes())
-    if sum(member.file_size for member in zipfile.ZipFile(content).infolist()) > 4 * MAX_BYTES:
-        raise FairtabError(f"{path.name} unpacks to more than 4 GB. Save it as CSV, or split it.")
-    values, typed = (
-        openpyxl.load_workbook(content, read_only=True, data_only=cached) for cached in (True, False)
-    )
-    for page in (*values.worksheets, *typed.worksheets):
-        page.reset_dimensions()  # Some programs write a wrong size, which would hide rows.
-    filled = [
-        page.title
-        for page in typed.worksheets
-        if page.sheet_state == "visible" and any(any(row) for row in page.values)
-    ]
-    if isinstance(sheet, str):
-        names = [choose("sheet", sheet, typed.sheetnames)]
-    else:
-        names = [name for name in filled if any(map(sheet, islice(values[name].values, 50)))] or filled
-    if len(names) > 1:
-        raise FairtabError(
-            f"{path.name} has several sheets that could be the table: {', '.join(names)}. Name one with --sheet."
-        )
-    for name in names:
-        for cells, formulas in zip(values[name].iter_rows(), typed[name].iter_rows(), strict=True):
-            yield [_shown(cell, formula) for cell, formula in zip(cells, formulas, strict=True)]
-
-
+# %% ../../nbs/data/sheets.ipynb #bab3d624
 def read_parquet(path: Path) -> pd.DataFrame:
     "A Parquet file with its own types. An index that has a name is a column."
+    with pyarrow.parquet.ParquetFile(path) as file:
+        for batch in islice(file.iter_batches(1000), 1):
+            _check_memory(path, [list(row.values()) for row in batch.to_pylist()], 2 * file.metadata.num_rows)
+        described = (file.schema_arrow.pandas_metadata or {}).get("columns", [])
     frame = pd.read_parquet(path, dtype_backend="pyarrow")
-    return frame.reset_index(drop=not any(frame.index.names))
+    frame = frame.reset_index(drop=not any(frame.index.names))
+    frame.attrs = {"described": {each["name"]: each for each in described}}
+    return frame
 
 
-def read_grid(path: Path, encoding: str = "utf-8", sheet: _Sheet = any) -> list[list[Any]]:
+def read_grid(path: Path, encoding: str = "utf-8", sheet: Sheet = any) -> list[list[Any]]:
     "Every row of a file, the header among them."
     suffix = choose("file type", path.suffix.lower(), SUFFIXES)
     try:
@@ -138,46 +119,49 @@ def read_grid(path: Path, encoding: str = "utf-8", sheet: _Sheet = any) -> list[
                 [list(frame.columns)], map(list, frame.itertuples(index=False, name=None))
             )
         else:
-            rows = _read_workbook(path, sheet) if suffix == ".xlsx" else _read_text(path, encoding)
+            rows = (
+                read_workbook(path, sheet, min(4 * MAX_BYTES, available_memory() // 3))
+                if suffix == ".xlsx"
+                else _read_text(path, encoding)
+            )
         grid = list(islice(rows, MAX_ROWS + 2))
-    except FairtabError:
+    except (FairtabError, MemoryError):
         raise
-    except (OSError, ValueError, KeyError, SyntaxError, zipfile.BadZipFile) as error:
-        raise FairtabError(
-            f"Cannot read {path} as {suffix[1:]}: {error}. Check its path, and that its type fits its name."
-        ) from None
+    except (
+        Exception
+    ) as error:  # A damaged archive can raise nearly anything from the libraries that unpack it.
+        fix = (
+            "It is damaged, or its type does not fit its name. Save it again."
+            if path.is_file()
+            else "Check its path."
+        )
+        raise FairtabError(f"Cannot read {path} as {suffix[1:]}: {error}. {fix}") from None
     if len(grid) > MAX_ROWS + 1:
         raise FairtabError(f"{path.name} is over the limit of {MAX_ROWS:,} rows. Split it.")
     return grid
 
-# %% ../../nbs/data/sheets.ipynb #7e192a77
+# %% ../../nbs/data/sheets.ipynb #5107ff9c
 def check_writable_cells(cells: pd.DataFrame, path: Path) -> None:
     "Stop now if the output format could not hold the table later."
     if choose("output type", path.suffix.lower(), SUFFIXES) == ".xlsx":
         for name in cells:
-            if ILLEGAL_CHARACTERS_RE.search("".join([name, *cells[name]])):
+            if found := NOT_IN_XML.search("".join([name, *cells[name].unique()])):
                 raise FairtabError(
-                    f"The column {name!r} holds a control character, which xlsx cannot. Write CSV or Parquet."
+                    f"The column {name!r} holds the control character U+{ord(found[0]):04X}, which xlsx cannot. Write CSV or Parquet."
                 )
 
 
-def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
-    book = openpyxl.Workbook(write_only=True)
-    page = book.create_sheet("predictions")
-
-    def cell(value: Any) -> Any:
-        exact = (
-            isinstance(value, int | float | np.integer | np.floating) and abs(float(value)) < 1e15
-        )  # Excel keeps 15 digits.
-        if exact or (isinstance(value, datetime) and not pd.isna(value) and not value.tzinfo):
-            return value
-        text = WriteOnlyCell(page, as_text(value))
-        text.data_type = "s"
-        return text if text.value else None
-
-    for row in chain([frame.columns], frame.itertuples(index=False, name=None)):
-        page.append([cell(value) for value in row])
-    book.save(path)
+def _write_parquet(frame: pd.DataFrame, path: Path, described: dict[str, Any]) -> None:
+    names = [str(name) if str(name).strip() else f"column {at + 1}" for at, name in enumerate(frame.columns)]
+    table = pyarrow.Table.from_pandas(frame.set_axis(names, axis=1), preserve_index=False)
+    # pandas writes names for Arrow's types that it cannot read back, so those columns are described as the input's were.
+    about = table.schema.pandas_metadata | {"attributes": {}}
+    about["columns"] = [
+        described.get(each["name"], each)
+        for each in about["columns"]
+        if each["name"] in described or "[pyarrow]" not in each["numpy_type"]
+    ]
+    pyarrow.parquet.write_table(table.replace_schema_metadata({"pandas": json.dumps(about)}), path)
 
 
 def write_sheet(frame: pd.DataFrame, path: Path) -> None:
@@ -185,10 +169,13 @@ def write_sheet(frame: pd.DataFrame, path: Path) -> None:
     suffix = path.suffix.lower()
     with whole(path) as scratch:
         if suffix == ".xlsx":
-            _write_workbook(frame, scratch)
+            write_workbook(chain([frame.columns], frame.itertuples(index=False, name=None)), scratch, as_text)
             return
-        frame = frame.apply(lambda column: column.map(as_text) if column.dtype == object else column)
+        described = frame.attrs.get("described", {})
+        frame = pd.concat(
+            [column.map(as_text) if column.dtype == object else column for _, column in frame.items()], axis=1
+        )
         if suffix == ".parquet":
-            frame.to_parquet(scratch, index=False)
+            _write_parquet(frame, scratch, described)
         else:
             frame.to_csv(scratch, sep="\t" if suffix == ".tsv" else ",", index=False, lineterminator="\r\n")

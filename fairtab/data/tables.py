@@ -8,7 +8,7 @@ __all__ = ['fold', 'as_cells', 'groups_of', 'check_groups', 'labels_of', 'column
 # %% ../../nbs/data/tables.ipynb #0c87c68f
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,9 @@ import pandas as pd
 
 from ..core.errors import Caution, FairtabError, choose
 from ..core.interfaces import NO_GROUP, Array
+from .numbers import as_numbers
 from .sheets import MAX_CELL, MAX_COLUMNS, MAX_ROWS, as_text, read_grid, read_parquet
+from .workbooks import Uncomputed
 
 # %% ../../nbs/data/tables.ipynb #70699c66
 def fold(text: str) -> str:
@@ -34,6 +36,38 @@ def folded(column: pd.Series) -> pd.Series:
         np.array([fold(cell) for cell in cells], dtype=object)[codes], column.index, dtype=object
     )
 
+# %% ../../nbs/data/tables.ipynb #93e521fc
+_DITTO = r"""["'“”„‘’〃″`´]{1,2}|-+ ?["“”] ?-+|ditto|do\.|idem|same as above"""
+
+
+def ditto_mark(column: pd.Series) -> str | None:
+    "A cell that stands for the one above it, if there is one."
+    cells = pd.Series(column.unique()).str.strip()
+    return next(iter(cells[cells.str.fullmatch(_DITTO, case=False)]), None)
+
+
+def _texts(column: pd.Series) -> Any:
+    all_text = pd.api.types.infer_dtype(column, skipna=False) == "string" and not (
+        column.dtype != object and column.hasnans
+    )
+    return pd.array(column if all_text else [as_text(value) for value in column], dtype="str")
+
+
+def _looks_continuous(name: str, values: set[str]) -> bool:
+    "Whole numbers are codes if there are ten at most, or if they count up from 0 or 1 and are not an age."
+    if len(values) > 50 or not all(re.fullmatch(r"-?[\d.,]+", value) for value in values):
+        return len(values) > 50
+    if any(re.search("[.,]", value) for value in values):
+        return True
+    codes = sorted(map(int, values))
+    counts_up = (
+        bool(codes)
+        and codes[0] in (0, 1)
+        and codes[-1] <= 1.25 * len(codes)
+        and not re.search(r"(\b|_)(age|years?)(\b|_)", fold(name))
+    )
+    return len(codes) > 10 and not counts_up
+
 # %% ../../nbs/data/tables.ipynb #50faa266
 def as_cells(frame: pd.DataFrame) -> pd.DataFrame:
     "A table as text, within the limits of size."
@@ -44,9 +78,7 @@ def as_cells(frame: pd.DataFrame) -> pd.DataFrame:
     names = pd.Index([" ".join(str(name).split()) for name in frame.columns])
     if len(twice := names[names.map(fold).duplicated()]):
         raise FairtabError(f"Two columns are named {twice[0]!r}. Rename one.")
-    cells = pd.DataFrame(
-        {name: pd.array([as_text(v) for v in frame.iloc[:, i]], dtype="str") for i, name in enumerate(names)}
-    )
+    cells = pd.DataFrame({name: _texts(frame.iloc[:, i]) for i, name in enumerate(names)}, copy=False)
     for name in cells:
         if (long := cells[name].str.len() > MAX_CELL).any():
             raise FairtabError(
@@ -67,13 +99,14 @@ def groups_of(cells: pd.DataFrame) -> Array:
 def check_groups(cells: pd.DataFrame) -> None:
     "Stop unless the sensitive columns make between 2 and 50 groups."
     for name in cells:
-        values = set(cells[name].map(fold)) - {""}
-        numbers = all(re.fullmatch(r"-?[\d.,]+", value) for value in values)
-        if len(values) > 50 or (
-            numbers and (len(values) > 10 or any(re.search("[.,]", value) for value in values))
-        ):
+        if mark := ditto_mark(cells[name]):
             raise FairtabError(
-                f"{name!r} has {len(values)} values and looks continuous, not like groups. Band it first, as in 'under 40' and '40 and over'."
+                f"{name!r} holds the ditto mark {mark}, which is not a group. Write the group out in every row."
+            )
+        if _looks_continuous(name, values := set(map(fold, cells[name].unique())) - {""}):
+            raise FairtabError(
+                f"{name!r} has {len(values)} values and looks continuous, not like groups. Band it first, as in "
+                "'under 40' and '40 and over'. If they are codes for up to 50 groups, put a letter before each, as in 'R17'."
             )
     groups = sorted(set(groups_of(cells)) - {NO_GROUP})
     if not 2 <= len(groups) <= 50:
@@ -89,7 +122,7 @@ def labels_of(column: pd.Series, positive: str) -> Array:
     values = sorted(set(cells) - {""})
     if len(values) > 2:
         raise FairtabError(
-            f"The target {column.name!r} has {len(values)} values ({', '.join(values[:6])}). It needs two: leave unknown cells blank."
+            f"The column {column.name!r} has {len(values)} values ({', '.join(values[:6])}). It needs two: leave unknown cells blank."
         )
     if not values:
         raise FairtabError(
@@ -100,6 +133,10 @@ def labels_of(column: pd.Series, positive: str) -> Array:
 # %% ../../nbs/data/tables.ipynb #91955bcf
 def _filled(row: Sequence[Any]) -> list[str]:
     return [text for value in row if (text := as_text(value).strip())]
+
+
+def _is_empty(row: Iterable[Any]) -> bool:
+    return not any(as_text(value).strip() for value in row)
 
 
 def _is_number(text: str) -> bool:
@@ -133,8 +170,47 @@ def column_named(name: str, cells: pd.DataFrame) -> str:
     )
 
 # %% ../../nbs/data/tables.ipynb #47e96480
+_TOTAL = r"(grand |sub[ -]?)?totals?\b|sum\b|average\b|mean\b"
+
+
+def _first_total(cells: pd.DataFrame, groups: pd.Series) -> int | None:
+    "A row with no usual group that is called a total, or whose numbers are the sums of the rows before or after it."
+    odd = np.flatnonzero(
+        (groups == "")
+        | (groups.map(groups.value_counts()) == 1)
+        | groups.isin([g for g in groups.unique() if re.search(_TOTAL, g)])
+    )
+    if not len(odd):
+        return None
+    called, (filled, sums) = np.zeros(len(odd), dtype=bool), np.zeros((2, len(odd)))
+    for name in cells:
+        called |= (
+            cells[name]
+            .iloc[odd]
+            .str.strip()
+            .str.fullmatch(rf"(\w+ )?({_TOTAL})( \w+){{0,2}}\W*", case=False)
+            .to_numpy()
+        )
+        if np.isnan(as_numbers(cells[name].iloc[odd])).all():
+            continue
+        values = as_numbers(cells[name])
+        own, running, terms = values[odd], np.nancumsum(values), np.cumsum(np.nan_to_num(values) != 0)
+        before = np.isclose(own, running[odd] - own) & (terms[odd] > 4)
+        after = np.isclose(own, running[-1] - running[odd]) & (terms[-1] - terms[odd] >= 4)
+        filled, sums = filled + ~np.isnan(own), sums + ((before | after) & (own != 0))
+    blanks = (cells.iloc[odd] == "").sum(axis=1).to_numpy()
+    return next(
+        iter(odd[(called & (blanks > 0)) | (sums > filled / 2) | ((sums > 0) & (blanks > 1))].tolist()), None
+    )
+
+
 def _check_people(cells: pd.DataFrame, numbers: list[int], sensitive: str, header_named: bool) -> None:
-    groups = cells[sensitive].map(fold)
+    groups = folded(cells[sensitive])
+    if (at := _first_total(cells, groups)) is not None:
+        shown = ", ".join(_filled(cells.iloc[at])[:6])
+        raise FairtabError(
+            f"Row {numbers[at]} looks like a total, not a person: {shown}. Delete it, and any others."
+        )
     if (repeats := groups == fold(sensitive)).any():
         raise FairtabError(f"Row {numbers[repeats.argmax()]} repeats the header. Delete it.")
     numeric = [name for name in cells if cells[name].iloc[1:-1][:200].map(_is_number).mean() > 0.7]
@@ -143,7 +219,7 @@ def _check_people(cells: pd.DataFrame, numbers: list[int], sensitive: str, heade
         odd_group = not groups.iloc[at] or (groups == groups.iloc[at]).sum() == 1
         wordy = bool(numeric) and not row[numeric].map(_is_number).any()
         alone = len(_filled(row)) == 1 and len(row) > 2
-        total = bool(re.match(r"(grand |sub)?total|sum\b|average\b|mean\b", fold(_filled(row)[0])))
+        total = bool(re.match(_TOTAL, fold(_filled(row)[0])))
         if odd_group and (wordy or alone or total) and not (at == 0 and header_named):
             kind = "a second header row" if at == 0 else "a total or a note"
             keep = f", or pass --header-row {numbers[0] - 1} to read it as a person" if at == 0 else ""
@@ -173,12 +249,14 @@ def read_table(
     "The table in a file. `sensitive` names a column that it must have."
     grid = read_grid(path, encoding, sheet or (lambda row: fold(sensitive) in map(fold, _filled(row))))
     at = _header_position(grid, sensitive, header_row)
-    header, numbers = grid[at], [n for n in range(at + 2, len(grid) + 1) if _filled(grid[n - 1])]
+    header, numbers = grid[at], [n for n in range(at + 2, len(grid) + 1) if not _is_empty(grid[n - 1])]
     if not numbers:
         raise FairtabError("The file has a header and no rows. Add a row for each person.")
     named = max((i + 1 for i, name in enumerate(header) if as_text(name).strip()), default=0)
     for n in numbers if path.suffix.lower() != ".xlsx" else []:
-        if len(grid[n - 1]) < named or _filled(grid[n - 1][len(header) :]):
+        if len(grid[n - 1]) != len(header) and (
+            len(grid[n - 1]) < named or _filled(grid[n - 1][len(header) :])
+        ):
             raise FairtabError(
                 f"Row {n} has {len(grid[n - 1])} cells and the header, row {at + 1}, has {len(header)}. Quote any cell that holds "
                 "the separator, delete a row that is not a person, or pass --header-row."
@@ -187,7 +265,7 @@ def read_table(
         raise FairtabError(f"The file has {width:,} columns. The limit is {MAX_COLUMNS}.")
     body = pd.DataFrame([grid[n - 1] for n in numbers], dtype=object).reindex(columns=range(width))
     names = [as_text(name) for name in header] + [""] * (width - len(header))
-    kept = [i for i, name in enumerate(names) if name.strip() or _filled(body[i])]
+    kept = [i for i, name in enumerate(names) if name.strip() or not _is_empty(body[i])]
     cells = as_cells(body[kept].set_axis([names[i].strip() or f"column {i + 1}" for i in kept], axis=1))
     _check_people(cells, numbers, column_named(sensitive, cells), header_row is not None)
     if path.suffix.lower() == ".parquet":
@@ -196,4 +274,15 @@ def read_table(
         original = (body[kept] if path.suffix.lower() == ".xlsx" else cells).set_axis(
             [names[i] for i in kept], axis=1
         )
-    return Table(original, cells, len(grid) - at - 1 - len(numbers))
+    formulas = [
+        name
+        for name, i in zip(cells, kept, strict=True)
+        if path.suffix.lower() == ".xlsx" and Uncomputed in set(map(type, body[i]))
+    ]
+    said = "holds formulas with no stored value, so they are read as text. Open the file in a spreadsheet and save it again."
+    return Table(
+        original,
+        cells,
+        len(grid) - at - 1 - len(numbers),
+        tuple(Caution(f"The column {name!r} {said}", "fix") for name in formulas),
+    )

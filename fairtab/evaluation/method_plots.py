@@ -232,3 +232,32 @@ def plot_beliefs(records: Sequence[Record]) -> Figure:
             axes.set_axis_off()
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", fontsize=8)
     return figure
+
+# %% ../../nbs/evaluation/method_plots.ipynb #235d7b45
+def plot_label_curves(curves: pd.DataFrame) -> Figure:
+    "One panel for each of the paper's datasets. `curves` has a mean AUC and its error by table, method and labels."
+    tables = [name for name in dict.fromkeys(curves["table"]) if name in {cell[2] for cell in PAPER}]
+    note = "Mean AUC on other rows, over 30 draws of the labels (10 for CatBoost). Bands: two standard errors. Made with flan-t5-large (stand-in), compact prompt."
+    title = "AUC against the number of labels, for the model alone, two classical models, and the prior."
+    with canvas(title, note, columns=len(tables), width=10) as (figure, panels):
+        for axes, table in zip(panels, tables, strict=True):
+            for i, (method, line) in enumerate(
+                curves[curves["table"] == table].groupby("method", sort=False)
+            ):
+                axes.plot(
+                    line["labels"], line["auc"], color=PALETTE[i], marker=MARKERS[i], ms=4, label=method
+                )
+                axes.fill_between(
+                    line["labels"],
+                    line["auc"] - 2 * line["error"],
+                    line["auc"] + 2 * line["error"],
+                    color=PALETTE[i],
+                    alpha=0.15,
+                    lw=0,
+                )
+            axes.set_xscale("symlog", linthresh=10, linscale=0.4)
+            axes.set_xticks(ticks := sorted(set(curves["labels"])), map(str, ticks), fontsize=8)
+            axes.set(title=table, xlabel="Labels", xlim=(-2, 1.2 * ticks[-1]), ylim=(0.33, 0.92))
+        panels[0].set_ylabel("AUC (0.5 = guessing)")
+        panels[0].legend(fontsize=8, loc="lower right")
+    return figure

@@ -97,7 +97,7 @@ def _standardized(column: Column, cells: pd.Series) -> tuple[Column, Array]:
     ] / np.nanstd(values)
 
 
-def fit_regression(labelled: Rows, reference: pd.DataFrame) -> Scorecard:
+def fit_regression(labelled: Rows, reference: pd.DataFrame, columns: list[Column] | None = None) -> Scorecard:
     "A logistic regression. The `reference` rows need no labels: they set each column's kind and scale."
     from sklearn.linear_model import LogisticRegression
 
@@ -105,7 +105,7 @@ def fit_regression(labelled: Rows, reference: pd.DataFrame) -> Scorecard:
         (column, np.eye(len(column.levels)))
         if column.kind == "category"
         else _standardized(column, reference[column.name])
-        for column in describe_columns(reference)
+        for column in columns or describe_columns(reference)
     ]
     if not parts or len(classes := set(np.asarray(labelled.labels))) < 2:
         return Scorecard([], [], 1.0 if parts and classes == {1} else -1.0)

@@ -69,6 +69,7 @@ class Usage:
     unreadable: set[tuple[int, int]] = field(
         default_factory=set, repr=False
     )  # Each such reply's prompt and attempt
+    last_prompt: str = field(default="", repr=False)  # For a report to show
     _seen: set[str] = field(default_factory=set, repr=False)
 
     def add(self, key: str, prompt_tokens: int, reply_tokens: int = 0, unknown_tokens: int = 0) -> None:
@@ -109,6 +110,9 @@ class Model(ABC):
         self.usage, self.allowance = Usage(), Allowance()
         self.notes: list[str] = []
         self._refused: dict[int, str] = {}  # The reason, by the prompt's hash
+
+    def __deepcopy__(self, memo: Any) -> "Model":
+        return self  # scikit-learn copies an estimator's parameters, and weights should be shared.
 
     def score(self, prompts: Sequence[str], labels: Sequence[str], *, answer_prefix: str = "") -> Array:
         "The summed log-likelihood of each label's tokens after `answer_prefix`, as (prompts, labels)."
@@ -273,7 +277,10 @@ class Model(ABC):
     ) -> list[Any]:
         if isinstance(prompts, str):
             raise FairtabError("`prompts` must be a list of texts. Put a single prompt in a list.")
-        scope = fingerprint(self.identity, request)
+        scope, self.usage.last_prompt = (
+            fingerprint(self.identity, request),
+            prompts[-1] if len(prompts) else self.usage.last_prompt,
+        )
         values: dict[str, Any] = dict.fromkeys(prompts)
         for prompt in values:
             if (entry := self._cache.get(key := fingerprint(scope, prompt))) and self._is_sound(

@@ -11,19 +11,18 @@ import hashlib
 import logging
 import timeit
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 import transformers
 from accelerate.utils import align_module_device
 from transformers.utils import cached_file
 
 from ..core.errors import FairtabError
-from ..core.files import fingerprint
+from ..core.files import available_memory, fingerprint
 from ..core.progress import Bar
 from .experts import quantize_experts
 from .kernels import linear, speed_up
@@ -94,10 +93,7 @@ def free_memory(device: str) -> int:
             cuda.mem_get_info(n)[0] + cuda.memory_reserved(n) - cuda.memory_allocated(n)
             for n in range(cuda.device_count())
         )
-    free = int(psutil.virtual_memory().available)
-    with suppress(OSError, ValueError):
-        return min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return free
+    return available_memory()
 
 
 def _auto_class(config: Any) -> Any:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fairtab.core.interfaces import Method, Work
+from fairtab.core.progress import announce
 from fairtab.core.settings import Settings
 from fairtab.data.task import Task
 from fairtab.evaluation.halving import mean_rows, narrowed
@@ -71,3 +72,9 @@ def bill(plans: dict[str, list[Work]]) -> Bill:
             if is_remote(name)
         ]
     )
+
+# %% ../../nbs/running/estimate.ipynb #315172c4
+def announce_bill(method: Method, task: Task, settings: Settings) -> None:
+    "Say what services will be asked, before the first prompt goes."
+    if (owed := bill(planned(method, task, settings))).requests:
+        announce(f"{method.name}: {owed}, if none is cached. `max_requests` sets a limit.")

@@ -6,8 +6,8 @@
 __all__ = ['FairTabClassifier']
 
 # %% ../../nbs/running/estimator.ipynb #950b538a
+import tempfile
 import warnings
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,180 +15,109 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
+from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from ..core.errors import FairtabError, choose
-from ..core.files import read_json, write_json
-from ..core.interfaces import NO_GROUP, Array, Rows
+from ..core.errors import FairtabError
+from ..core.files import read_json, whole
+from ..core.interfaces import Array, Method, Rows
+from ..core.objectives import PARITY
 from ..core.settings import Settings
-from ..data.tables import as_cells, check_groups, groups_of
-from ..data.task import Task
-from ..data.templates import yes_no_template
+from ..data.arrays import as_binary, warn_if_reordered
+from ..data.tables import as_cells, check_groups, column_named, groups_of
 from ..models.base import Model
-from .methods import configure, load_method
-from .saving import load_candidate, save_candidate
-from .search import open_model, search, vet
+from .defaults import DEFAULTS
+from .fitting import Fit, table_task
+from .methods import configure, is_exported, load_method
+from .rule import Rule, fit_rule, read_saved
+from .search import open_model, vet
 
-# %% ../../nbs/running/estimator.ipynb #406dd9e2
-def _task(rows: Rows, question: str, rate: float | None, attribute: str, settings: Settings) -> Task:
-    labels = np.asarray(rows.labels)
-    shuffled = np.random.default_rng(settings.seed).permutation(len(rows))
-    known = shuffled[~np.isnan(labels[shuffled])]
-    if rate is None and not len(known):
-        raise FairtabError("Give `rate`, the share to select, or some labels to take it from.")
-    rate = float(labels[known].mean()) if rate is None else rate
-    if not 0 < rate < 1:
-        raise FairtabError(
-            f"The share to select is {rate:g}, and must lie between 0 and 1. Give a `rate` such as 0.25, or labels of both classes."
-        )
-    everyone, labelled = rows.unlabelled(), replace(rows.take(known), labels=labels[known].astype(int))
-    test, pool, validation = everyone, everyone, labelled
-    if load_method(settings.method).samples_rows:
-        # Each group's first row leads, so that no group is left out of the search.
-        order = shuffled[np.argsort(pd.Series(rows.groups[shuffled]).duplicated().to_numpy(), kind="stable")]
-        test, pool = everyone.take(order[: settings.n_test]), everyone.take(shuffled[::-1][: settings.n_pool])
-        validation = labelled.take(slice(settings.n_validation))
-    selection = test
-    if settings.objective == "equalized_odds":
-        half = pd.Series(known).groupby([labelled.groups, labelled.labels]).cumcount().to_numpy() % 2
-        pool, selection = labelled.take(half == 0), labelled.take(half == 1)
-        if len(
-            set(zip(selection.groups, np.asarray(selection.labels), strict=True))
-            - {(NO_GROUP, 0), (NO_GROUP, 1)}
-        ) < 2 * len(set(rows.groups) - {NO_GROUP}):
-            raise FairtabError(
-                "Equalized odds needs at least two labelled rows of each class in every group. Label more, or use demographic parity."
-            )
-    return Task(
-        yes_no_template(question, settings.instructions or ""),
-        pool,
-        validation,
-        test,
-        selection,
-        labelled,
-        rate,
-        attribute,
-        len(rows) - len(test),
-    )
-
-
-def _rows(X: Any, sensitive: pd.DataFrame, y: Any = None) -> Rows:
+# %% ../../nbs/running/estimator.ipynb #910db40a
+def _inputs(X: Any, sensitive_features: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
+    "The table and its sensitive columns, as text."
+    if not isinstance(X, pd.DataFrame | pd.Series | dict) and not (
+        isinstance(X, list) and X and isinstance(X[0], dict)
+    ):
+        with warnings.catch_warnings(action="ignore"):
+            check_array(X, dtype=None, ensure_all_finite=False)  # scikit-learn's own words for a wrong shape
+        X = X if isinstance(X, list) else np.asarray(X)
     cells = as_cells(pd.DataFrame(X))
-    try:
-        labels = (
-            np.full(len(cells), np.nan)
-            if y is None
-            else pd.Series(np.ravel(y)).astype("Float64").to_numpy(float, na_value=np.nan)
-        )
-        if not np.isin(labels[~np.isnan(labels)], [0, 1]).all():
-            raise ValueError
-    except (TypeError, ValueError):
+    names = [sensitive_features] if isinstance(sensitive_features, str) else sensitive_features
+    listed = (
+        isinstance(names, list | tuple)
+        and 0 < len(names) <= cells.shape[1]
+        and all(isinstance(name, str) for name in names)
+    )
+    if isinstance(sensitive_features, str) or (
+        listed and (len(names) != len(cells) or set(names) <= set(cells))
+    ):
+        return cells, cells[[column_named(name, cells) for name in names]]
+    if sensitive_features is None:
         raise FairtabError(
-            "`y` must hold 1, 0 or a missing value. Convert it first, as in `y == 'approved'`."
-        ) from None
-    if not 0 < len(cells) == len(sensitive) == len(labels) or not cells.shape[1]:
-        raise FairtabError(
-            f"`X` has {len(cells)} rows and {cells.shape[1]} columns, `sensitive_features` {len(sensitive)} rows and `y` {len(labels)}. They must match, and not be empty."
+            "Give `sensitive_features`: each row's group, or the name of the column that holds it."
         )
-    return Rows(cells, groups_of(sensitive), labels)
-
-# %% ../../nbs/running/estimator.ipynb #ee1caaa2
-_FITTED = ("groups_", "selected_", "target_met_", "notes_")
+    sensitive = as_cells(pd.DataFrame(sensitive_features))
+    if not 0 < len(cells) == len(sensitive) or not cells.shape[1]:
+        raise FairtabError(
+            f"`X` has {len(cells)} rows and {cells.shape[1]} columns, and `sensitive_features` {len(sensitive)} rows. They must match, and not be empty."
+        )
+    return cells, sensitive
 
 
 class FairTabClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     "Asks a language model `question` about each row, and evens out its answers between groups."
 
+    _rule: Rule
+
     def __init__(
         self,
         question: str = "",  # A yes/no question about one row
         *,
-        method: str = "thresholds",
-        model: str = "flan-t5-large",
+        method: str | Method = DEFAULTS["for a table"],
+        model: str | Model = "flan-t5-large",
         rate: float | None = None,  # The share to select; by default the positive share of `y`
         instructions: str = "",
-        objective: str = "demographic_parity",
+        objective: str = PARITY.name,
         seed: int = 0,
         options: dict[str, Any] | None = None,  # Any other parameter of the method's notebook
+        sensitive_features: str | list[str] | None = None,  # The columns of `X` that hold the groups
     ) -> None:
         self.question, self.method, self.model, self.rate = question, method, model, rate
         self.instructions, self.objective, self.seed, self.options = instructions, objective, seed, options
+        self.sensitive_features = sensitive_features
 
-    def _settings(self) -> Settings:
-        if not load_method(self.method).row_by_row:
-            raise FairtabError(
-                f"Under {self.method} a row's answer depends on its batch, so it cannot be a classifier. Choose another method."
-            )
-        named = {
-            "model": self.model,
-            "instructions": self.instructions,
-            "objective": self.objective,
-            "seed": self.seed,
-        }
-        return configure(
-            self.method, **{"dataset": "table", "scale": "laptop", **named, **(self.options or {})}
-        )
-
-    def _prepare(self, X: Any, y: Any, sensitive_features: Any) -> tuple[Task, Model | None, Settings]:
-        "Every check, with the cheapest first. No weights are loaded."
-        settings, sensitive = self._settings(), as_cells(pd.DataFrame(sensitive_features))
-        if not self.question.strip():
-            raise FairtabError(
-                "Give a `question` with a yes or no answer, such as 'Will this customer repay the loan?'."
-            )
-        rows = _rows(X, sensitive, y)
-        check_groups(sensitive)
-        attribute = " and ".join("group" if name.isdigit() else name for name in sensitive)
-        task, model = _task(rows, self.question, self.rate, attribute, settings), open_model(settings)
-        if model and not model.has_scores and self.rate is not None:
-            raise FairtabError(
-                f"{self.model} only writes answers, so no cut can hold it to `rate`. Give labels instead, or a model with scores."
-            )
-        self.feature_names_in_, self.n_features_in_ = (
-            np.array(rows.cells.columns, dtype=object),
-            rows.cells.shape[1],
-        )
-        self.groups_, self.classes_ = sorted(set(rows.groups) - {NO_GROUP}), np.array([0, 1])
-        return task, model, vet(task, model, settings)
-
-    def _fit(self, task: Task, model: Model | None, settings: Settings) -> Self:
-        outcome = search(task, model, settings)
-        self._model, self._template, self._method = model, task.template, settings.method
-        self._candidates = {"selected": outcome.selected, "unmitigated": outcome.unmitigated}
-        self.selected_, self.target_met_, self.notes_ = (
-            outcome.selected.name,
-            outcome.target_met,
-            outcome.proposal.notes,
-        )
+    def fit(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> Self:
+        "Fit on the rows of `X`, all of whose columns the model sees. `y` may be absent or partly missing."
+        adopt(self, fit_rule(prepare_fit(self, X, y, sensitive_features)))
+        for note in self.notes_:
+            if note.startswith("`rate`"):
+                warnings.warn(note, stacklevel=2)
         return self
 
-    def fit(self, X: Any, y: Any = None, *, sensitive_features: Any) -> Self:
-        "Fit on the rows of `X`, all of whose columns the model sees. `y` may be absent or partly missing."
-        return self._fit(*self._prepare(X, y, sensitive_features))
-
-    def decide(self, X: Any, *, sensitive_features: Any) -> pd.DataFrame:
-        "Each row's `score`, `prediction` and `unmitigated` decision. An unanswered row's are missing."
+    def _rows(self, X: Any, sensitive_features: Any) -> Rows:
         check_is_fitted(self, "selected_")
-        rows = _rows(X, as_cells(pd.DataFrame(sensitive_features)))
-        rows = replace(
-            rows,
-            cells=rows.cells[
-                [choose("column of `X`", name, rows.cells.columns) for name in self.feature_names_in_]
-            ],
-        )
-        for group in set(rows.groups) - {NO_GROUP}:
-            choose("group", group, self.groups_)
-        after, before = (self._candidates[name].predict(rows) for name in ("selected", "unmitigated"))
-        decisions = {
-            "prediction": pd.array(after.decisions, dtype="Int64"),
-            "unmitigated": pd.array(before.decisions, dtype="Int64"),
-        }
-        return pd.DataFrame(
-            {"score": np.nan if after.scores is None else after.scores, **decisions},
-            index=pd.DataFrame(X).index,
-        )
+        warn_if_reordered(X=X, sensitive_features=sensitive_features)
+        if sensitive_features is None:
+            named = [name for name in self._rule.spellings if not name.isdigit()]
+            sensitive_features = self.sensitive_features or named or None
+        cells, sensitive = _inputs(X, sensitive_features)
+        if (
+            not isinstance(X, pd.DataFrame)
+            and cells.shape[1] != self.n_features_in_
+            and all(map(str.isdigit, cells))
+        ):
+            raise FairtabError(
+                f"X has {cells.shape[1]} features, but FairTabClassifier is expecting {self.n_features_in_} features as input."
+            )
+        return self._rule.rows(cells, sensitive)
 
-    def predict(self, X: Any, *, sensitive_features: Any) -> Array:
+    def decide(self, X: Any, *, sensitive_features: Any = None) -> pd.DataFrame:
+        "Each row's `score`, `prediction` and `unmitigated` decision. An unanswered row's are missing."
+        rows = self._rows(X, sensitive_features)
+        decided = self._rule.decide(rows)
+        return decided.set_axis(X.index) if isinstance(X, pd.DataFrame | pd.Series) else decided
+
+    def predict(self, X: Any, *, sensitive_features: Any = None) -> Array:
         "1 or 0 for each row."
         predictions = self.decide(X, sensitive_features=sensitive_features)["prediction"]
         if missing := predictions.isna().sum():
@@ -197,52 +126,152 @@ class FairTabClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             )
         return np.asarray(predictions, dtype=int)
 
-    def score(self, X: Any, y: Any, *, sensitive_features: Any) -> float:
-        "Accuracy on labelled rows."
-        return float(accuracy_score(y, self.predict(X, sensitive_features=sensitive_features)))
+    def decision_function(self, X: Any, *, sensitive_features: Any = None) -> Array:
+        "How far each row's score lies above its cut. A model that only writes gives 0.5 or -0.5."
+        rows = self._rows(X, sensitive_features)
+        decisions, scores = (selected := self._rule.candidates["selected"]).predict(rows)
+        return decisions - 0.5 if scores is None else scores - selected.cuts_for(rows.groups)
+
+    def reasons(self, X: Any, *, sensitive_features: Any = None) -> list[str]:
+        "The cells that moved each row's score furthest, if the rule is a scorecard."
+        rows = self._rows(X, sensitive_features)
+        if not (explain := getattr(self._rule.candidates["selected"].answer, "reasons", None)):
+            raise FairtabError(
+                f"This rule cannot give reasons. Fit one with method={DEFAULTS['with labels']!r}."
+            )
+        return list(explain(rows.cells))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, sensitive_features: Any = None) -> float:
+        "Accuracy on the rows that have a label."
+        warn_if_reordered(X=X, y=y)
+        labels, predictions = as_binary(y, "y"), self.predict(X, sensitive_features=sensitive_features)
+        known = ~np.isnan(labels)
+        weights = None if sample_weight is None else np.asarray(sample_weight)[known]
+        return float(accuracy_score(labels[known], predictions[known], sample_weight=weights))
 
     def save(self, folder: str | Path) -> None:
         "Write the fitted classifier to a folder. It names the model, and does not hold it."
         check_is_fitted(self, "selected_")
-        Path(folder, "classifier.json").unlink(missing_ok=True)
-        for name, candidate in self._candidates.items():
-            method = "zeroshot" if name == "unmitigated" and self._model else self._method
-            save_candidate(candidate, method, self._template, Path(folder, name))
-        fitted = {name: getattr(self, name) for name in _FITTED}
-        about = {"features": list(self.feature_names_in_), "model": self._model and self._model.identity}
-        write_json(
-            Path(folder, "classifier.json"),
-            {"format": 1, "params": self.get_params(), "fitted": fitted, **about},
-        )
+        params = self.get_params(deep=False) | {
+            "method": self._rule.method.name,
+            "objective": getattr(self.objective, "name", self.objective),
+        }
+        self._rule.save(Path(folder), params | {"model": _settings(self).model})
 
     @classmethod
-    def load(cls, folder: str | Path) -> Self:
-        "A classifier that `save` wrote."
-        saved = read_json(Path(folder, "classifier.json"))
-        if saved.get("format") != 1:
-            raise FairtabError(f"{folder} was saved by a newer fairtab. Upgrade to open it.")
-        self = cls(**saved["params"])
-        self._model, self._method = open_model(self._settings()), self.method
-        if self._model and (
-            moved := [
-                key
-                for key in ("revision", "dtype", "template")
-                if self._model.identity.get(key) != saved["model"].get(key)
-            ]
-        ):
-            warnings.warn(
-                f"The {' and '.join(moved)} of {self.model} changed since this was saved. Its cuts may no longer fit: fit again.",
-                stacklevel=2,
+    def load(cls, folder: str | Path, *, method: Method | None = None) -> Self:
+        "A classifier that `save` wrote. One that was fitted with your own `Method` needs it again."
+        saved = read_saved(Path(folder))
+        if not method and not read_json(Path(folder, "selected/candidate.json")).get("exported", True):
+            raise FairtabError(
+                f"{folder} was fitted with your own {saved['params']['method']!r}. Pass its `Method` as `method`."
             )
-        self._template = yes_no_template(self.question, self.instructions)
-        self._candidates = {
-            name: load_candidate(Path(folder, name), self._model) for name in ("selected", "unmitigated")
-        }
-        for name in _FITTED:
-            setattr(self, name, saved["fitted"][name])
-        self.feature_names_in_, self.n_features_in_, self.classes_ = (
-            np.array(saved["features"], dtype=object),
-            len(saved["features"]),
-            np.array([0, 1]),
-        )
+        self = cls(**saved["params"] | ({"method": method} if method else {}))
+        adopt(self, Rule.load(Path(folder), load_method(self.method), lambda: _open(self, _settings(self))))
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        "A pickle holds the files that `save` would write, and so no weights."
+        state = dict(super().__getstate__())
+        if getattr(self.model, "has_weights", False):
+            state["model"] = _settings(self).model
+        if rule := state.pop("_rule", None):
+            with tempfile.TemporaryDirectory() as folder:
+                rule.save(Path(folder), {})
+                state["_files"] = {
+                    str(f.relative_to(folder)): f.read_bytes() for f in Path(folder).rglob("*") if f.is_file()
+                }
+            state["_rule_method"] = rule.method.name if is_exported(rule.method) else rule.method
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        files, method = state.pop("_files", None), state.pop("_rule_method", None)
+        super().__setstate__(state)
+        if files:
+            with tempfile.TemporaryDirectory() as folder:
+                for name, content in files.items():
+                    with whole(Path(folder, name)) as file:
+                        file.write_bytes(content)
+                self._rule = Rule.load(
+                    Path(folder), load_method(method), lambda: _open(self, _settings(self))
+                )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = tags.input_tags.categorical = tags.input_tags.allow_nan = True
+        tags.classifier_tags.multi_class, tags.classifier_tags.poor_score, tags.target_tags.required = (
+            False,
+            True,
+            False,
+        )
+        return tags
+
+# %% ../../nbs/running/estimator.ipynb #e8fe1a20
+def _settings(classifier: FairTabClassifier) -> Settings:
+    if not (method := load_method(classifier.method)).row_by_row:
+        raise FairtabError(
+            f"Under {method.name} a row's answer depends on its batch, so it cannot be a classifier. Choose another method."
+        )
+    named = {name: getattr(classifier, name) for name in ("model", "instructions", "objective", "seed")}
+    return configure(method, **{"dataset": "table", "scale": "laptop", **named, **(classifier.options or {})})
+
+
+def _open(classifier: FairTabClassifier, settings: Settings) -> Model | None:
+    model = open_model(
+        settings,
+        load_method(classifier.method),
+        classifier.model if isinstance(classifier.model, Model) else None,
+    )
+    return model.scoring() if model and classifier.rate is not None else model
+
+
+def prepare_fit(classifier: FairTabClassifier, X: Any, y: Any, sensitive_features: Any) -> Fit:
+    "Every check, with the cheapest first. No weights are loaded."
+    settings, method = _settings(classifier), load_method(classifier.method)
+    if not classifier.question.strip():
+        raise FairtabError(
+            "Give a `question` with a yes or no answer, such as 'Will this customer repay the loan?'."
+        )
+    warn_if_reordered(X=X, y=y, sensitive_features=sensitive_features)
+    cells, sensitive = _inputs(
+        X, classifier.sensitive_features if sensitive_features is None else sensitive_features
+    )
+    labels = np.full(len(cells), np.nan) if y is None else as_binary(y, "y")
+    if len(labels) != len(cells) or not len(cells):
+        raise FairtabError(
+            f"`X` has {len(cells)} rows and `y` {len(labels)}. They must match, and not be empty."
+        )
+    check_groups(sensitive)
+    shown = (
+        cells[list(dict.fromkeys(column_named(name, cells) for name in settings.features))]
+        if settings.features
+        else cells
+    )
+    rows, attribute = (
+        Rows(shown, groups_of(sensitive), labels),
+        " and ".join("group" if name.isdigit() else name for name in sensitive),
+    )
+    task, model = (
+        table_task(rows, classifier.question, classifier.rate, attribute, settings, method),
+        _open(classifier, settings),
+    )
+    if model and not model.has_scores and classifier.rate is not None:
+        raise FairtabError(
+            f"{settings.model} only writes answers, so no cut can hold it to `rate`. Give labels instead, or a model with scores."
+        )
+    return Fit(
+        rows, sensitive, task, model, vet(task, model, settings, method), method, classifier.rate is not None
+    )
+
+
+def adopt(classifier: FairTabClassifier, rule: Rule) -> None:
+    "Make `rule` the classifier's."
+    features = {
+        "feature_names_in_": np.array(rule.features, dtype=object),
+        "n_features_in_": len(rule.features),
+    }
+    vars(classifier).update(rule.fitted | features | {"classes_": np.array([0, 1]), "_rule": rule})
+
+
+def rule_of(classifier: FairTabClassifier) -> Rule:
+    return classifier._rule

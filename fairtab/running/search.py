@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 
 from ..core.errors import FairtabError, choose
 from ..core.interfaces import Candidate, Feedback, Method, Proposal
-from ..core.progress import announce
 from ..core.settings import Settings
 from ..data.task import Task
 from ..evaluation.decisions import frozen, one_cut
@@ -19,7 +18,7 @@ from ..evaluation.halving import each_row_once, frozen_on, halve, narrowed, roun
 from ..evaluation.selection import Standing, feedback, meets, select, standing
 from ..models.base import Allowance, Model
 from ..models.registry import load_model
-from .estimate import bill, planned, size_of
+from .estimate import announce_bill, planned, size_of
 from .methods import load_method
 from ..zeroshot import ANSWER_TOKENS, zero_shot
 
@@ -114,15 +113,22 @@ def _proposed(task: Task, model: Model | None, settings: Settings, method: Metho
     return proposal
 
 
-def search(task: Task, model: Model | None, settings: Settings, method: Method | None = None) -> Outcome:
+def search(
+    task: Task,
+    model: Model | None,
+    settings: Settings,
+    method: Method | None = None,
+    *,
+    quietly: bool = False,
+) -> Outcome:
     "Run a method on vetted settings, and select one of its candidates."
     method, task, decision = (
         load_method(method or settings.method),
         replace(task, objective=settings.fairness),
         settings.decision,
     )
-    if (owed := bill(planned(method, task, settings))).requests:
-        announce(f"{method.name}: {owed}, if none is cached. `max_requests` sets a limit.")
+    if not quietly:
+        announce_bill(method, task, settings)
     proposal = _proposed(task, model, settings, method)
     proposed = {candidate.name: candidate for candidate in proposal.candidates}
     if model and not proposal.unmitigated:
