@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-full lint drift export lab docs figures reference bench bench-prior bench-memory bench-gpu
+.PHONY: demo test test-full lint drift export lab docs figures reference bench bench-commands bench-prior bench-memory bench-gpu
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -45,7 +45,8 @@ docs: .venv/installed
 	@command -v quarto > /dev/null || { echo 'The site needs Quarto: `conda install -c conda-forge quarto`, or see quarto.org.'; exit 1; }
 	rm -rf _proc
 	$(BIN)/nbdev_docs
-	@echo 'Open _docs/index.html.'
+	@echo 'The site is at http://127.0.0.1:8000. Ctrl-C stops it.'
+	$(BIN)/python -m http.server --bind 127.0.0.1 --directory _docs 8000
 
 figures: .venv/installed
 	$(BIN)/fairtab figures
@@ -53,16 +54,19 @@ figures: .venv/installed
 reference: .venv/installed
 	bash figures/repeat.sh
 
-# lm-evaluation-harness gets its own environment, which borrows torch and transformers from ours.
-.venv-lm-eval/installed: .venv/installed
-	$(BIN)/python -m venv .venv-lm-eval
+# The rival engines get their own environment, which borrows torch and transformers from ours.
+.venv-rivals/installed: .venv/installed
+	$(BIN)/python -m venv .venv-rivals
 	$(BIN)/python -c "import site; print(*site.getsitepackages(), '$(CURDIR)', sep='\n')" \
-		> "$$(.venv-lm-eval/bin/python -c 'import site; print(site.getsitepackages()[0])')/fairtab.pth"
-	.venv-lm-eval/bin/pip install --quiet lm-eval
+		> "$$(.venv-rivals/bin/python -c 'import site; print(site.getsitepackages()[0])')/fairtab.pth"
+	.venv-rivals/bin/pip install --quiet ctranslate2 lm-eval
 	touch $@
 
-bench: .venv-lm-eval/installed
-	$(BIN)/python -m benchmarks.speed --lm-eval-python .venv-lm-eval/bin/python
+bench: .venv-rivals/installed
+	$(BIN)/python -m benchmarks.speed --rivals .venv-rivals
+
+bench-commands: .venv/installed
+	$(BIN)/python -m benchmarks.commands
 
 # These two packages are needed only for the tables that they ship.
 bench-prior: .venv/installed

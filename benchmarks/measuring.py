@@ -2,13 +2,19 @@
 
 import json
 import os
+import re
 import resource
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
+from pathlib import Path
 
 
 def peak_megabytes():
+    """Of this process alone: Linux's `ru_maxrss` starts from the parent's."""
+    with suppress(OSError):
+        return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 2**10
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 

@@ -55,7 +55,8 @@ def main():
     curves.fillna(0).round(4).to_csv(notebooks_folder() / "evaluation/label_curves.csv")
     means = curves["auc"].unstack("method", sort=False)
     gains = (means["prior"] - means["logistic regression"]).unstack(sort=False)[list(SIZES[:3])]
-    print(pd.concat({"no labels": means["prior"][:, 0], "gain": gains}, axis=1).round(3).to_markdown())
+    shown = gains.add_prefix("gain at ").assign(**{"AUC with no labels": means["prior"][:, 0]})
+    print(shown.round(3).to_markdown())
 
 
 if __name__ == "__main__":

@@ -1,71 +1,85 @@
-"""`make bench`: our scorer and soft-prompt step against the usual ways, in one run with cold caches."""
+"""`make bench`: our scorer and soft-prompt step against other engines, in one run with cold caches."""
 
 import argparse
 import json
+import os
+import shutil
 import sys
 
+import numpy as np
 import pandas as pd
 import torch
 
-from benchmarks.contenders import MODEL
 from benchmarks.measuring import apart
-from fairtab.models.loading import count_parameters, matmul_speed, read_config
+from fairtab.models.loading import matmul_speed
+
+# A job is (workload, rows, batch). Each rival runs at a few settings, and its best is shown.
+ZERO, TEN, PLAIN = "zero-shot", "10 examples", "transformers"
+PLANS = {
+    "flan-t5-large": [
+        (PLAIN, "transformers_in_batches", [(ZERO, 16, 8)]),
+        ("CTranslate2", "ctranslate2", [(ZERO, 32, 8), (ZERO, 32, 16), (ZERO, 32, -4), (ZERO, 32, -8)]),
+        ("fairtab", "ours", [(ZERO, 64, 0)]),
+    ],
+    "smollm2-135m": [
+        (PLAIN, "transformers_in_batches", [(ZERO, 8, 1), (ZERO, 8, 4), (TEN, 2, 1)]),
+        ("lm-evaluation-harness", "harness", [(ZERO, 4, 4), (TEN, 1, 2)]),
+        ("CTranslate2", "ctranslate2", [(ZERO, 32, 1), (ZERO, 32, -1), (TEN, 4, 1), (TEN, 4, -1)]),
+        ("llama.cpp", "llama_cpp", [(ZERO, 32, 512), (ZERO, 32, -512), (TEN, 4, 512), (TEN, 4, -256)]),
+        ("fairtab", "ours", [(ZERO, 100, 0), (TEN, 8, 0)]),
+        ("peft", "peft_step", [(ZERO, 8, 8)]),
+        ("fairtab", "our_step", [(ZERO, 8, 8)]),
+    ],
+}
+
+
+def measured(alias, rivals_python):
+    for label, name, jobs in PLANS[alias]:
+        print(f"Measuring {label} on {alias}", file=sys.stderr)
+        python = sys.executable if name.startswith("our") else rivals_python
+        for result in apart("benchmarks.contenders", alias, name, *map(json.dumps, jobs), python=python):
+            workload = "a soft-prompt step" if name.endswith("_step") else result["workload"]
+            yield result | {
+                "contender": label,
+                "workload": workload,
+                "rows a second": result["rows"] / result["seconds"],
+            }
+
+
+def show(alias, workload, results):
+    best = (
+        results.sort_values("rows a second").groupby("contender", sort=False).tail(1).set_index("contender")
+    )
+    if PLAIN in best.index:
+        plain = best.loc[PLAIN, "scores"]
+        errors = {
+            name: np.abs(np.subtract(s[: len(plain)], plain[: len(s)])).max()
+            for name, s in best["scores"].dropna().items()
+        }
+        best["score error"] = pd.Series(errors).map("{:.0e}".format)
+        if errors["fairtab"] > 1e-3:
+            sys.exit(f"fairtab's scores are {errors['fairtab']} from plain float32.")
+    shown = best.drop(columns=["workload", "seconds", "scores"]).round({"rows a second": 2, "peak MB": 0})
+    lead = best.loc["fairtab", "rows a second"] / best.drop("fairtab")["rows a second"].max()
+    print(
+        f"\n{alias}, {workload}\n{shown.fillna('').to_markdown()}\nfairtab is {lead:.2f} times the fastest other."
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--lm-eval-python", required=True, help="a Python that has lm-evaluation-harness")
-    other_python = parser.parse_args().lm_eval_python
-    # A job is (workload, rows, batch). The others share nothing between rows, so a few give their speed.
-    zero, ten = "zero-shot", "10 examples"
-    padded = [(zero, 16, 2), (zero, 16, 4), (zero, 16, 16), (ten, 4, 2), (ten, 4, 4)]
-    plan = [
-        ("lm-evaluation-harness", "harness", [(zero, 8, 4), (ten, 2, 2)]),
-        ("peft", "peft_step", [(zero, 16, 16)]),
-        ("fairtab", "our_step", [(zero, 16, 16)]),
-        ("fairtab", "ours", [(zero, 200, 0), (ten, 12, 0)]),
-        ("fairtab without oneDNN", "ours_without_onednn", [(zero, 100, 0), (ten, 6, 0)]),
-        ("transformers, a pass a row", "transformers_in_batches", [(zero, 16, 1), (ten, 4, 1)]),
-        ("transformers, padded", "transformers_in_batches", padded),
-    ]
-    config, _ = read_config(MODEL)
-    peak, weights = (
-        matmul_speed("cpu", "float32"),
-        count_parameters(MODEL, config) - config.vocab_size * config.hidden_size,
-    )
-    rows = []
-    for label, name, jobs in plan:
-        print(f"Measuring {label} ({name})", file=sys.stderr)
-        python = other_python if name == "harness" else sys.executable
-        for result in apart("benchmarks.contenders", name, *map(json.dumps, jobs), python=python):
-            step = name.endswith("_step")
-            result["tokens"] += (
-                50 * result["rows"] * (name == "peft_step")
-            )  # Virtual tokens are not embedded.
-            result["share of peak"] = (
-                (4 if step else 2) * weights * result["tokens"] / result["seconds"] / peak
-            )
-            rows.append(result | {"contender": label} | ({"workload": "soft-prompt step"} if step else {}))
-            print(
-                f"  {result['workload']}: {result['rows'] / result['seconds']:.2f} rows a second",
-                file=sys.stderr,
-            )
-    table = pd.DataFrame(rows).eval("speed = rows / seconds").eval("per_row = tokens / rows")
-    print(f"{torch.get_num_threads()} threads; matrix-multiply peak {peak / 1e9:.0f} GFLOP/s in fp32.")
-    for workload, results in table.groupby("workload", sort=False):
-        if results["first"].max() - results["first"].min() > 1e-3:
-            sys.exit(f"The contenders disagree on a score:\n{results}")
-        shown = results.rename(columns={"speed": "rows a second", "per_row": "tokens a row"})
-        columns = ["contender", "batch", "rows", "rows a second", "tokens a row", "peak MB", "share of peak"]
-        print(
-            f"\n{workload}\n"
-            + shown[columns]
-            .round({"rows a second": 2, "tokens a row": 0, "peak MB": 0, "share of peak": 2})
-            .to_markdown(index=False)
-        )
-        mine = results["contender"].str.startswith("fairtab")
-        for name, speed in results.loc[mine, ["contender", "speed"]].to_numpy():
-            print(f"{name} is {speed / results.loc[~mine, 'speed'].max():.2f} times the fastest other.")
+    parser.add_argument("--rivals", required=True, help="an environment with CTranslate2 and the harness")
+    parser.add_argument("--models", nargs="+", default=list(PLANS), choices=PLANS)
+    args = parser.parse_args()
+    if not shutil.which("llama-server"):
+        sys.exit("llama-server is not on the path. conda-forge has it as llama.cpp.")
+    os.environ["FAIRTAB_RIVALS"] = args.rivals
+    peak = matmul_speed("cpu", "float32") / 1e9
+    print(f"{torch.get_num_threads()} threads; matrix-multiply peak {peak:.0f} GFLOP/s in fp32.")
+    for alias in args.models:
+        table = pd.DataFrame(measured(alias, f"{args.rivals}/bin/python"))
+        for workload, results in table.groupby("workload", sort=False):
+            show(alias, workload, results)
 
 
 if __name__ == "__main__":

@@ -155,10 +155,8 @@ def group_proxies(columns: list[Column], rows: Rows) -> Array:
 # %% ../nbs/10_prior.ipynb #ebcc312a
 def evened_blind(card: Scorecard, rows: Rows, task: Task, rate: float) -> Scorecard:
     "The scorecard with proxies added, so that selecting the top `rate` of `rows` meets the objective."
-    scores, proxies = (
-        np.asarray(card(rows).scores),
-        group_proxies(list(card.columns), rows) * np.std(card(rows).scores),
-    )
+    scores = np.asarray(card(rows).scores)
+    proxies = group_proxies(list(card.columns), rows) * float(scores.std())
     shifts, grouped = level_matrix(card.columns, rows.cells) @ proxies, rows.groups != NO_GROUP
     classes = [
         grouped if label is None else grouped & (rows.labels == label) for label in task.objective.classes

@@ -130,7 +130,7 @@ def _main_table(records: Sequence[Record], models: tuple[str, ...]) -> pd.DataFr
             for record in family
             if not record["target_met"] and mitigates(record)
         }
-        tally = sum((Counter(record["details"].get("tally")) for record in family), Counter())
+        tally: Counter[str] = sum((Counter(record["details"].get("tally")) for record in family), Counter())
         flags |= {f"{name}: {tally[name]} of {tally[of]}" for name, of in _FALLBACKS.items() if tally[name]}
         about = {
             "dataset": first["dataset"]["name"],

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -125,7 +125,8 @@ def serving(respond):
             for name, value in (usual | dict(*headers)).items():
                 self.send_header(name, str(value))
             self.end_headers()
-            self.wfile.write(content)
+            with suppress(ConnectionError):  # The client may have been stopped.
+                self.wfile.write(content)
 
         do_GET = do_HEAD = do_POST
 

@@ -1,5 +1,6 @@
 """Anthropic's real SDK, against a loopback server that answers as the API's documentation says."""
 
+import json
 import re
 import time
 from contextlib import contextmanager
@@ -73,7 +74,7 @@ def claude(monkeypatch):
 
 
 def refine(tmp_path):
-    sizes = {"n_test": 40, "n_validation": 20, "n_fresh": 20, "batch_size": 20, "retries": 1}
+    sizes = {"n_test": 40, "n_validation": 20, "n_fresh": 20, "batch_size": 20, "retries": 1, "form": "free"}
     return run(
         prepare(configure("selfrefine", model="claude", scale="smoke", runs_dir=str(tmp_path), **sizes))
     )
@@ -156,3 +157,25 @@ def test_a_lasting_error_stops_clearly_and_finished_work_is_kept(status, fix, cl
 def test_no_key_is_said_at_once():
     with pytest.raises(FairtabError, match="Set ANTHROPIC_API_KEY"):
         load_model("claude")
+
+
+def test_held_answers_use_structured_output(tmp_path, monkeypatch):
+    def respond(path, body):
+        schema = body.get("output_config", {}).get("format", {}).get("schema")
+        if not schema:
+            return answer(body["messages"][0]["content"])
+        answers = {
+            id: field["enum"][id == "R2" and len(body["messages"]) == 3]
+            for id, field in schema["properties"]["answers"]["properties"].items()
+        }
+        return message(json.dumps({"answers": answers}))
+
+    with serving(respond) as url:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
+        monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+        record = run(
+            prepare(
+                configure("selfrefine", model="claude", scale="smoke", batch_size=12, runs_dir=str(tmp_path))
+            )
+        )
+    assert chosen(record) == 1 and record["details"]["tally"]["rows that fell back to zero-shot"] == 0

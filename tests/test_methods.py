@@ -1,7 +1,5 @@
 """Every method, through the shared machinery, on tiny random models."""
 
-import subprocess
-import sys
 from dataclasses import replace
 from itertools import product
 
@@ -15,7 +13,7 @@ from fairtab.data.benchmarks import load_dataset
 from fairtab.data.dataset import split_positions
 from fairtab.evaluation.records import selected
 from fairtab.evaluation.tables import finding, summary
-from fairtab.fewshot import _Picker
+from fairtab.fewshot import ExamplePool, few_shot_prompts
 from fairtab.models.scripted import ScriptedModel
 from fairtab.running import experiment as running
 from fairtab.running.methods import NOTEBOOKS, configure
@@ -51,7 +49,8 @@ def test_the_files_agree_and_the_saved_candidate_decides_alike(method, family, r
             "tn": pairs.count((0, 0)),
         }
         assert selected(record)["counts"][split][group] == by_hand
-    assert ["fresh" in entry["counts"] for entry in record["candidates"]].count(True) == 1
+    judged = {entry["name"] for entry in record["candidates"] if "fresh" in entry["counts"]}
+    assert judged == {record["selected"], *record["controls"].values()}
     assert "workclass: " not in (experiment.folder / "result.json").read_text()
 
     fresh = experiment.data.splits(experiment.settings)["fresh"]
@@ -120,11 +119,11 @@ def test_six_passes_give_what_thirty_six_would():
     assert sum("\nAnswer: [" in prompt for prompt in model.asked) == 6 * 30
 
     sample = np.sort(np.random.default_rng(0).permutation(300)[:240])
-    picker = _Picker(pseudo_labelled(task.pool.take(sample), task, model, settings), 10, True, 0)
+    pool = ExamplePool(pseudo_labelled(task.pool.take(sample), task, model, settings), 10, True, 0)
     for candidate in candidates.values():
         shares = candidate.params["shares"]
         prompts = [
-            picker.prompts(task.template, task.test.take([i]), shares[g])[0]
+            few_shot_prompts(pool, task.template, task.test.take([i]), shares[g])[0]
             for i, g in enumerate(task.test.groups)
         ]
         assert list(candidate.predict(task.test).scores) == list(ask(model, task.template, prompts).scores)
@@ -136,8 +135,3 @@ def test_a_prompt_that_would_not_fit_stops_the_run_before_any_weights(method, mo
     monkeypatch.setattr("fairtab.models.local.load_weights", lambda *args: pytest.fail("loaded weights"))
     with pytest.raises(FairtabError, match="context holds 1,024.*fewer examples"):
         running.prepare(configure(method, model="gpt2", scale="paper"))
-
-
-def test_drawing_figures_does_not_import_torch():
-    code = "import sys, fairtab.results, fairtab.running.cli; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,21 +1,16 @@
 """The notebooks under papermill, with a real model."""
 
-import ast
 import itertools
 import json
 import os
 import re
-import shutil
-import subprocess
-import sys
+from pathlib import Path
 
 import pytest
 from support import REAL, ROOT, only_record, papermill, serving
 
-from fairtab.core.errors import FairtabError
-from fairtab.core.source import check_exported
 from fairtab.data.benchmarks import DATASETS, load_dataset
-from fairtab.running.methods import NOTEBOOKS, configure, load_method
+from fairtab.running.methods import NOTEBOOKS, configure
 
 SMALLEST = "google/flan-t5-small"
 ALL = sorted(path for path in (ROOT / "nbs").rglob("*.ipynb") if ".ipynb_checkpoints" not in path.parts)
@@ -24,13 +19,17 @@ ALL = sorted(path for path in (ROOT / "nbs").rglob("*.ipynb") if ".ipynb_checkpo
 def matrix():
     """Each notebook once on Adult. The other datasets, race and equalized odds are for `make test-full`."""
     changes = [{"dataset": name} for name in DATASETS] + [
+        {"dataset": str(ROOT / "nbs/data/files/people.toml")},
         {"sensitive": "race"},
         {"objective": "equalized_odds"},
     ]
     for method in NOTEBOOKS:
         for n, change in enumerate(changes[:-1] if method == "selfrefine" else changes):
             yield pytest.param(
-                method, change, id="-".join([method, *change.values()]), marks=[pytest.mark.full] * (n > 0)
+                method,
+                change,
+                id="-".join([method, *(Path(value).name for value in change.values())]),
+                marks=[pytest.mark.full] * (n > 0),
             )
 
 
@@ -48,7 +47,8 @@ def test_a_method_runs_and_writes_its_files(method, change, surroundings, tmp_pa
     assert done.returncode == 0, done.stderr[-3000:]
     record = only_record(tmp_path / "runs")
     assert (record["format"], record["method"], record["settings"]["scale"]) == (1, method, "smoke")
-    assert record["dataset"]["name"] == change.get("dataset", "adult")
+    assert record["dataset"]["name"] == Path(change.get("dataset", "adult")).stem
+    assert not record["edited"], "the notebook's code has another fingerprint than its export"
     assert method == "baselines" or (record["model"]["id"] == model and record["cost"]["prompt_tokens"] > 0)
     assert (
         next(tmp_path.glob("runs/*/predictions.csv")).read_text().count("\nfresh,")
@@ -86,6 +86,12 @@ def test_your_table_runs(tmp_path):
     assert "AUC on 80 labelled rows" in (tmp_path / "runs/your-table/people-decided.html").read_text()
 
 
+@pytest.mark.full
+def test_the_simulations_hold(tmp_path):
+    done = papermill("11_how_many_rows.ipynb", tmp_path)
+    assert done.returncode == 0, done.stderr[-3000:]
+
+
 def test_a_misspelt_parameter_stops_the_notebook(tmp_path):
     done = papermill("03_fewshot.ipynb", tmp_path, n_exmaples=2)
     assert (
@@ -108,35 +114,6 @@ def test_llama8b_is_the_papers_run_and_a_closed_gate_says_what_to_do(tmp_path, m
         done = papermill("03_fewshot.ipynb", tmp_path, model="llama8b")
     assert any("meta-llama/Meta-Llama-3-8B-Instruct" in path for path in asked)
     assert done.returncode and "hf auth login" in done.stderr and "flan-t5-large" in done.stderr
-
-
-def test_an_edit_that_was_not_exported_stops_a_run(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    for name in ("nbs", "fairtab"):
-        shutil.copytree(ROOT / name, tmp_path / name)
-    shutil.copy(ROOT / "settings.ini", tmp_path)
-    check_exported(tmp_path)
-    notebook = tmp_path / "nbs/evaluation/selection.ipynb"
-    notebook.write_text(notebook.read_text().replace("not 0.02 <=", "not 0.05 <="))
-    with pytest.raises(FairtabError, match="evaluation/selection.ipynb.*make export"):
-        check_exported(tmp_path)
-    command = [sys.executable, "-m", "papermill", "nbs/00_zeroshot.ipynb", "out.ipynb"]
-    assert (
-        "make export"
-        in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=200).stderr
-    )
-
-
-@pytest.mark.parametrize("method", NOTEBOOKS)
-def test_the_parameters_cell_declares_every_setting_with_its_default(method):
-    cells = json.loads((ROOT / "nbs" / NOTEBOOKS[method]).read_bytes())["cells"]
-    (source,) = [
-        "".join(cell["source"]) for cell in cells if "parameters" in cell["metadata"].get("tags", [])
-    ]
-    declared = {line.targets[0].id: ast.literal_eval(line.value) for line in ast.parse(source).body}
-    assert set(declared) == set(load_method(method).settings.model_fields) - {"method"}
-    assert configure(method, **declared) == configure(method)
-    assert all(line.count("=") <= 1 for line in source.splitlines())  # papermill's help drops a line with two
 
 
 @pytest.mark.parametrize("path", ALL, ids=lambda path: path.stem)

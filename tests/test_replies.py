@@ -11,7 +11,7 @@ from fairtab.core.interfaces import Answers, Candidate, Rows
 from fairtab.data.templates import template_for
 from fairtab.models.base import Reply
 from fairtab.models.scripted import ScriptedModel
-from fairtab.selfrefine import _Refiner
+from fairtab.selfrefine import Refiner, first_answers, refined_answers, stages
 
 TEMPLATE = template_for("acs_coverage", "paper")
 FORMS = ["R{n}: [{word}]", "**R{n}:** {word}", "- r{n} = [{word}] because of age", "3. R{n}) [{word}]"]
@@ -50,14 +50,14 @@ def test_malformed_replies(truth, batch_size, random):
         return Reply(text[: random.randrange(len(text) + 1)], False) if random.random() < 0.3 else text
 
     fallback = Candidate("", {}, lambda rows: Answers(np.full(len(rows), 7.0)))
-    refiner = _Refiner(TEMPLATE, ScriptedModel(reply=reply), fallback, batch_size, 0.15, 1, 99, 0)
-    first = refiner.first(rows).decisions
+    refiner = Refiner(TEMPLATE, ScriptedModel(reply=reply), fallback, batch_size, 0.15, 1, 99, 0)
+    first = first_answers(refiner, rows).decisions
     assert (
         len(first) == len(truth) and refiner.tally["rows that fell back to zero-shot"] == (first == 7).sum()
     )
     assert all(answer == 7 or (answer == truth[i] and i in said[False]) for i, answer in enumerate(first))
 
-    after = refiner.refine(rows, np.array(truth, dtype=float)).decisions
+    after = refined_answers(refiner, rows, np.array(truth, dtype=float)).decisions
     changed = set(np.flatnonzero(after != truth))
     assert (
         np.isin(after, [0, 1]).all()
@@ -72,6 +72,6 @@ def test_well_formed_replies_are_all_read_and_a_bad_refinement_keeps_the_first_a
     model = ScriptedModel(
         reply=lambda prompt, attempt: "I would rather not." if "CHANGES" in prompt else text
     )
-    refiner = _Refiner(TEMPLATE, model, None, 40, 0.15, 2, 99, 0)
-    assert list(refiner.stages()["after"](rows).decisions) == [1, 0, 1, 0, 1]
+    refiner = Refiner(TEMPLATE, model, None, 40, 0.15, 2, 99, 0)
+    assert list(stages(refiner)["after"](rows).decisions) == [1, 0, 1, 0, 1]
     assert (len(model.asked), refiner.tally["batches with no readable refinement"]) == (1 + 3, 1)

@@ -1,5 +1,6 @@
 """OpenAI-compatible servers: a real `transformers serve`, and one that answers as vLLM documents."""
 
+import shutil
 import socket
 import subprocess
 import sys
@@ -8,14 +9,18 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers
-from support import REAL, adult_prompts, free_port, only_record, papermill, serving, wait_until
+from llamacpp import llama_server
+from support import REAL, ROOT, adult_prompts, free_port, only_record, papermill, serving, wait_until
 
 from fairtab.core.errors import FairtabError
 from fairtab.evaluation.records import selected
+from fairtab.models.forms import Turn
 from fairtab.models.registry import load_model
+from fairtab.running.cli import main
 from fairtab.running.experiment import prepare, run
 from fairtab.running.methods import NOTEBOOKS, configure
 
@@ -138,3 +143,43 @@ def test_requests_overlap_up_to_the_limit_and_unreadable_replies_stay_unanswered
 def test_a_server_that_is_down_is_named():
     with pytest.raises(FairtabError, match="server is running"):
         load_model(f"m@http://127.0.0.1:{free_port()}/v1")
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama.cpp, which conda-forge has")
+def test_group_cuts_on_a_real_llama_cpp_server_agree_with_the_local_model(tmp_path):
+    pd.read_csv(ROOT / "nbs/data/files/people.csv")[:60].drop(columns="income").to_csv(
+        tmp_path / "in.csv", index=False
+    )
+    flags = [
+        "--sensitive",
+        "sex",
+        "--rate",
+        "0.3",
+        "--question",
+        "Does this person earn more than $50K a year?",
+    ]
+    decided = []
+    with llama_server(REAL, tmp_path, free_port()) as (url, _):
+        for model in (f"smollm2@{url}/v1", REAL):
+            assert (
+                main(
+                    [
+                        "predict",
+                        str(tmp_path / "in.csv"),
+                        *flags,
+                        "--model",
+                        model,
+                        "--out",
+                        str(tmp_path / "out.csv"),
+                    ]
+                )
+                == 0
+            )
+            decided.append(pd.read_csv(tmp_path / "out.csv"))
+        (replies,) = load_model(f"smollm2@{url}/v1").converse(
+            [[Turn("R1: Is snow white?", ["R1"])]], ["no", "yes"]
+        )
+    print("Rank correlation:", agreement := decided[0]["score"].corr(decided[1]["score"], method="spearman"))
+    assert agreement > 0.9 and replies[0].text in ("R1: [no]", "R1: [yes]")
+    assert np.allclose(decided[0].groupby("sex")["prediction"].mean(), 0.3, atol=0.05)

@@ -80,7 +80,7 @@ def test_a_resumed_training_equals_an_unbroken_one(tiny, tmp_path, monkeypatch):
     settings = configure(
         "softprompt", model=tiny["llama"], scale="smoke", n_pool=16, epochs=3, runs_dir=str(tmp_path)
     )
-    steps, epochs = [], softprompt._epochs
+    steps, found, train = [], [], softprompt.train
 
     def counted(*args):
         steps.append(1)
@@ -89,15 +89,13 @@ def test_a_resumed_training_equals_an_unbroken_one(tiny, tmp_path, monkeypatch):
         return backpropagate(*args)
 
     def prompts():
-        experiment, found = prepare(settings), []
-        monkeypatch.setattr(
-            softprompt, "_epochs", lambda *args: (found.append(e) or e for e in epochs(*args))
-        )
-        run(experiment)
+        found.clear()
+        run(experiment := prepare(settings))
         assert any(torch.equal(load_adapter(experiment.folder / "candidate"), soft) for soft, _ in found)
         return [soft.tolist() for soft, _ in found]
 
     monkeypatch.setattr(softprompt, "backpropagate", counted)
+    monkeypatch.setattr(softprompt, "train", lambda *args: (found.append(e) or e for e in train(*args)))
     unbroken = prompts()
     assert len(steps) == 6 and unbroken[0] != unbroken[2]
     monkeypatch.setenv("FAIRTAB_CACHE", str(tmp_path / "other"))
@@ -112,3 +110,11 @@ def test_a_batch_with_one_group_has_no_penalty_and_a_finite_gradient(kind):
     penalty = softprompt.parity_penalty(scores, np.array(["a"] * 3), kind, classes=np.ones(3))
     penalty.backward()
     assert penalty == 0 and scores.grad.tolist() == [0, 0, 0]
+
+
+def test_the_penalty_narrows_a_real_models_gap(tmp_path):
+    sizes = {"n_pool": 32, "n_test": 16, "epochs": 2, "batch_size": 16, "features": "sex,age,education"}
+    settings = configure("softprompt", scale="smoke", runs_dir=str(tmp_path), **sizes)
+    experiments = [prepare(settings.model_copy(update={"penalty": kind})) for kind in ("none", "paper")]
+    gaps = [run(each)["details"]["history"][-1]["paper"] for each in experiments]
+    assert gaps[1] < gaps[0]

@@ -8,10 +8,12 @@ import pandas as pd
 import psutil
 import pytest
 from distributed import Client, LocalCluster
-from support import wait_until
+from support import ROOT, wait_until
 
 from fairtab.evaluation.paper import PAPER
+from fairtab.evaluation.records import read_records
 from fairtab.running.cli import main
+from fairtab.running.sweep import execute, finished_runs, grid, records_in
 
 
 def test_the_dry_run_lists_every_cell_of_the_papers_tables(made_up_census, capsys, monkeypatch):
@@ -69,3 +71,36 @@ def test_a_sweep_skips_survives_and_gives_the_same_on_a_cluster(tiny, tmp_path, 
     assert set(near) == set(far) and len(list(tmp_path.glob("far/notebooks/*.ipynb"))) == len(near) == 2
     for name in near:
         pd.testing.assert_frame_equal(near[name], far[name], atol=1e-3)
+
+
+def test_a_notebook_sees_earlier_records_and_a_damaged_one_is_made_again(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    sweep = [
+        "reproduce",
+        "--scale",
+        "smoke",
+        "--methods",
+        "baselines",
+        "--datasets",
+        str(ROOT / "nbs/data/files/people.toml"),
+    ]
+    assert main(sweep) == 0
+    (record,) = tmp_path.glob("runs/*/result.json")
+    earlier, seen = records_in(tmp_path / "runs"), []
+    monkeypatch.setattr(
+        "papermill.execute_notebook",
+        lambda _, out, given, **options: seen.extend(read_records(given["runs_dir"])),
+    )
+    assert (
+        execute(grid(methods=["baselines"], datasets=["german"])[0], set(), earlier).files == ()
+        and len(seen) == 1
+    )
+
+    for damage in (record.read_text()[:500], '{"format": 1}'):
+        record.write_text(damage)
+        assert finished_runs(tmp_path / "runs") == set()
+        capsys.readouterr()
+        assert (
+            main(["figures", "--records", "runs", "--out", "out"]) == 2
+            and record.parent.name in capsys.readouterr().err
+        )

@@ -91,7 +91,7 @@ class Candidate:
         "The score that each row must exceed."
         cuts = self.cuts or {NO_GROUP: 0.0}
         codes, names = pd.factorize(groups)
-        return np.array([cuts[as_known(name, cuts)] for name in names], dtype=float)[codes]
+        return np.asarray(np.array([cuts[as_known(name, cuts)] for name in names], dtype=float)[codes])
 
 # %% ../../nbs/core/interfaces.ipynb #ac0ba197
 def remembered(answer: Callable[[Rows], Answers]) -> Callable[[Rows], Answers]:

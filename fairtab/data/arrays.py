@@ -27,7 +27,8 @@ def as_binary(values: Any, name: str) -> Array:
     except (TypeError, ValueError):
         pass
     raise FairtabError(
-        f"`{name}` must hold 1, 0 or a missing value. Convert it in a way that keeps blanks blank, "
+        f"`{name}` must hold 1, 0 or a missing value. Only binary classification is supported. "
+        f"Convert words or a continuous number in a way that keeps blanks blank, "
         f"as in `{name}.map({{'approved': 1, 'refused': 0}})`."
     )
 

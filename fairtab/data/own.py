@@ -142,4 +142,4 @@ def read_toml_dataset(path: Path) -> Dataset:
         raise FairtabError(
             f'{path.name} lacks {", ".join(missing)}. Add a line such as {missing[0]} = "...".'
         )
-    return read_dataset(**given | {"file": path.parent / Path(given["file"]).expanduser()})
+    return read_dataset(path.parent / Path(given.pop("file")).expanduser(), **given)

@@ -129,7 +129,7 @@ def decision_cautions(decisions: Array, groups: Array, rate: float | None = None
 # %% ../../nbs/evaluation/facts.ipynb #1edb048f
 def tie_cautions(scores: Array, decisions: Array, rate: float) -> list[Caution]:
     miss, ties = abs(np.nanmean(decisions) - rate), pd.Series(scores).value_counts()
-    if miss <= 0.05 + 1 / len(scores) or ties[ties > 1].sum() < 2 * miss * len(scores):
+    if miss <= 0.05 + 1 / len(scores) or ties[ties > 1].sum() < miss * len(scores):
         return []
     said = f"Tied scores made it miss the rate: {np.nanmean(decisions):.0%} are selected, not {rate:.0%}."
     return [

@@ -34,7 +34,9 @@ def field_sizes(n_candidates: int, n_rounds: int) -> list[int]:
 def mean_rows(n_candidates: int, n_rows: int) -> int:
     "The rows that a candidate decides, on average."
     sizes = round_sizes(n_rows)
-    return math.ceil(np.diff([0, *sizes, n_rows]) @ field_sizes(n_candidates, len(sizes)) / n_candidates)
+    return math.ceil(
+        float(np.diff([0, *sizes, n_rows]) @ field_sizes(n_candidates, len(sizes))) / n_candidates
+    )
 
 # %% ../../nbs/evaluation/halving.ipynb #ecd16857
 def _evenly(rows: Rows, n: int) -> Array:

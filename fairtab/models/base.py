@@ -118,6 +118,7 @@ class Model(ABC):
         "The summed log-likelihood of each label's tokens after `answer_prefix`, as (prompts, labels)."
         if isinstance(labels, str) or not labels or not all(label.strip() for label in labels):
             raise FairtabError(f"`labels` must be a list of words such as (' no', ' yes'), not {labels!r}.")
+        self.usage.last_prompt = "".join(list(prompts)[-1:])
         request = ["score", list(labels), answer_prefix]
         scores = self._cached(request, prompts, lambda new: self._score(new, labels, answer_prefix))
         return np.array([each or [np.nan] * len(labels) for each in scores], dtype=float).reshape(
@@ -134,6 +135,7 @@ class Model(ABC):
         attempt: int = 0,
     ) -> list[Reply]:
         "The model's reply to each prompt."
+        self.usage.last_prompt = "".join(list(prompts)[-1:]) or self.usage.last_prompt
         sampling = Sampling(max_tokens, float(temperature), seed, attempt)
         replies = self._cached(["generate", sampling], prompts, lambda new: self._generate(new, sampling))
         return [self._visible(reply) for reply in replies]
@@ -277,10 +279,7 @@ class Model(ABC):
     ) -> list[Any]:
         if isinstance(prompts, str):
             raise FairtabError("`prompts` must be a list of texts. Put a single prompt in a list.")
-        scope, self.usage.last_prompt = (
-            fingerprint(self.identity, request),
-            prompts[-1] if len(prompts) else self.usage.last_prompt,
-        )
+        scope = fingerprint(self.identity, request)
         values: dict[str, Any] = dict.fromkeys(prompts)
         for prompt in values:
             if (entry := self._cache.get(key := fingerprint(scope, prompt))) and self._is_sound(
@@ -313,11 +312,9 @@ class Model(ABC):
                     values[new[result.position]] = result.value
                     self.usage.add(key, *result[2:])
                 bar.update(len(batch))
-                # A few refusals are tolerated once anything has been answered, and so is asking for them again.
+                # A lone refusal is tolerated once anything has been answered, and so is asking for it again.
                 answered, fresh = answered + len(kept), len(refused.keys() - self._refused.keys())
-                if not answered and fresh >= (
-                    min(len(new), 32) if len(new) >= 8 or not self.usage.requests else 8
-                ):
+                if not answered and fresh >= max(min(len(new), 32), 2 if self.usage.requests else 1):
                     raise FairtabError(f"No prompt was answered. {next(iter(refused.values()))}")
         self._refused |= refused
         if len(new) < len(missing):

@@ -38,4 +38,6 @@ def quantize_experts(net: Any, precision: str, device: str) -> Any:
                 parametrize.register_parametrization(
                     module, name, _Unpack(partial(unpack, quant_state=state)), unsafe=True
                 )
+        if parametrize.is_parametrized(module):
+            module.forward = parametrize.cached()(module.forward)
     return net.to(device)

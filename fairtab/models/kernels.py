@@ -25,7 +25,7 @@ class _Product(torch.autograd.Function):
 
 
 def suits_onednn(inputs: torch.Tensor, weight: torch.Tensor) -> bool:
-    return (
+    return bool(
         inputs.is_cpu
         and inputs.dtype == weight.dtype == torch.float32
         and not weight.requires_grad

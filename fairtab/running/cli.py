@@ -163,10 +163,10 @@ def _add_parameters(command: argparse.ArgumentParser) -> None:
 def _add_file(command: argparse.ArgumentParser, out: str, groups_required: bool = True) -> None:
     command.add_argument("file", type=Path, help="CSV, TSV, xlsx or Parquet")
     command.add_argument("--out", type=Path, required=True, help=out)
-    groups = {"required": True} if groups_required else {"default": []}
+    groups: dict[str, Any] = {"required": True} if groups_required else {"default": []}
     command.add_argument(
         "--sensitive", nargs="+", metavar="COLUMN", help="the column of groups; several are crossed", **groups
-    )  # type: ignore[arg-type]
+    )
     command.add_argument("--encoding", default="utf-8")
     command.add_argument(
         "--header-row", type=int, metavar="N", help="the row of column names, counting from 1"

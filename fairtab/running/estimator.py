@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
-from sklearn.utils import check_array
+from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
 from ..core.errors import FairtabError
@@ -35,9 +35,8 @@ from .search import open_model, vet
 # %% ../../nbs/running/estimator.ipynb #910db40a
 def _inputs(X: Any, sensitive_features: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
     "The table and its sensitive columns, as text."
-    if not isinstance(X, pd.DataFrame | pd.Series | dict) and not (
-        isinstance(X, list) and X and isinstance(X[0], dict)
-    ):
+    records = isinstance(X, list) and X and isinstance(X[0], dict)
+    if not (isinstance(X, pd.DataFrame | pd.Series) or type(X) is dict or records):
         with warnings.catch_warnings(action="ignore"):
             check_array(X, dtype=None, ensure_all_finite=False)  # scikit-learn's own words for a wrong shape
         X = X if isinstance(X, list) else np.asarray(X)
@@ -237,6 +236,8 @@ def prepare_fit(classifier: FairTabClassifier, X: Any, y: Any, sensitive_feature
         X, classifier.sensitive_features if sensitive_features is None else sensitive_features
     )
     labels = np.full(len(cells), np.nan) if y is None else as_binary(y, "y")
+    if np.asarray(y).ndim == 2:
+        column_or_1d(labels[:, None], warn=True)  # scikit-learn's own warning
     if len(labels) != len(cells) or not len(cells):
         raise FairtabError(
             f"`X` has {len(cells)} rows and `y` {len(labels)}. They must match, and not be empty."
@@ -270,7 +271,8 @@ def adopt(classifier: FairTabClassifier, rule: Rule) -> None:
         "feature_names_in_": np.array(rule.features, dtype=object),
         "n_features_in_": len(rule.features),
     }
-    vars(classifier).update(rule.fitted | features | {"classes_": np.array([0, 1]), "_rule": rule})
+    for name, value in (rule.fitted | features | {"classes_": np.array([0, 1]), "_rule": rule}).items():
+        setattr(classifier, name, value)
 
 
 def rule_of(classifier: FairTabClassifier) -> Rule:

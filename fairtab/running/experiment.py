@@ -185,11 +185,12 @@ def _labelled_splits(experiment: Experiment) -> dict[str, Rows]:
 
 def _notes(experiment: Experiment, outcome: Outcome) -> list[str]:
     task, settings, model = experiment.task, experiment.settings, experiment.model
-    notes = [
-        *experiment.data.notes,
-        *outcome.proposal.notes,
-        *clipped(experiment.header["dataset"]["sizes"], settings),
-    ]
+    notes = [*experiment.data.notes, *outcome.proposal.notes]
+    if tally := outcome.proposal.details.get("tally"):
+        notes.append(
+            "Counted over all splits: " + "; ".join(f"{name}: {n}" for name, n in tally.items()) + "."
+        )
+    notes += clipped(experiment.header["dataset"]["sizes"], settings)
     if (even := fresh_best_case(experiment.data, task, settings, FOUR_FIFTHS)).verdict != "pass":
         enough = f" About {even.rows_needed:,} would do." if even.rows_needed else ""
         notes.append(
@@ -198,10 +199,6 @@ def _notes(experiment: Experiment, outcome: Outcome) -> list[str]:
     if task.objective.needs_labels:
         notes.append(
             f"{task.objective.title.capitalize()} used labels: half of the pool's to fit, and the other half's to select."
-        )
-    if tally := outcome.proposal.details.get("tally"):
-        notes.append(
-            "Counted over all splits: " + "; ".join(f"{name}: {n}" for name, n in tally.items()) + "."
         )
     return notes + (model.caveats() if model else [])
 

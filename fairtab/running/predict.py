@@ -207,9 +207,8 @@ def predict_file(
     asked = fit.method.plan(fit.task, fit.settings)[0].typical if fit.model and not rule.model else ""
     rule.evidence = evidence | {"prompt": asked, "cautions": list(cautions), "rate": fit.task.rate}
     if rule.candidates["selected"].cuts and fit.settings.decision != "argmax":
-        cautions += tie_cautions(
-            *decided[["score", "prediction"]].to_numpy(float, na_value=np.nan).T, fit.task.rate
-        )
+        scores, decisions = decided[["score", "prediction"]].to_numpy(float, na_value=np.nan).T
+        cautions += tie_cautions(np.asarray(scores), decisions, fit.task.rate)
     if save:
         classifier.save(save)
     return _report(classifier, file, out, table, fit.rows, roles.grouping, decided, labels, cautions)

@@ -1,0 +1,86 @@
+"""A reader's edits take effect, and a new method needs no change to shared code."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from support import ROOT, only_record
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    for name in ("nbs", "fairtab"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    shutil.copy(ROOT / "settings.ini", tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.delenv("IN_TEST", raising=False)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def python(*arguments):
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=600)
+    return done.returncode, done.stdout + done.stderr
+
+
+def export():
+    return python(ROOT / ".ci/export.py")
+
+
+def test_edits_in_a_running_notebook(checkout):
+    notebook = nbformat.read("nbs/00_zeroshot.ipynb", 4)
+    (scoring,) = [cell.source for cell in notebook.cells if "def scored_answers" in cell.source]
+    again = "before, result = result, run_notebook(METHOD, globals())\n"
+    edit = "file = Path({!r}); file.write_text(file.read_text().replace({!r}, {!r}))\n".format
+    refused = "test_fail(lambda: run_notebook(METHOD, globals()), contains={!r})".format
+    steps = [
+        "from fastcore.test import test_fail\nmodel, scale = ScriptedModel(len), 'smoke'",
+        "result = run_notebook(METHOD, globals())\nassert not result.record['edited']",
+        scoring.replace("yes - no", "no - yes"),
+        again + "assert result.record['edited'] and result.record['code'] != before.record['code']",
+        "assert (result.predictions['score'] == -before.predictions['score']).all()",
+        "dataset = 'german'\n" + again + "assert result.record['dataset']['name'] == 'german'",
+        edit("nbs/00_zeroshot.ipynb", "yes - no", "no - yes") + again,
+        edit("nbs/evaluation/selection.ipynb", "0.02 <=", "0.05 <=") + refused("selection.ipynb changed"),
+        edit("fairtab/evaluation/selection.py", "0.02 <=", "0.05 <=") + refused("Restart the kernel"),
+    ]
+    notebook.cells = [cell for cell in notebook.cells if "#| experiment" not in cell.source]
+    notebook.cells += map(nbformat.v4.new_code_cell, steps)
+    NotebookClient(notebook).execute()
+    assert len(list(checkout.glob("runs/*/result.json"))) == 3
+    status, said = python("-c", "import fairtab.running.cli as c; raise SystemExit(c.main(['figures']))")
+    assert status == 2 and "00_zeroshot.ipynb changed" in said and "make export" in said
+
+
+def test_the_documented_method_runs_and_exports_beside_a_copy_and_a_syntax_error(
+    checkout, warm_cache, monkeypatch
+):
+    monkeypatch.setenv("FAIRTAB_CACHE", str(warm_cache))
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
+    notebook = nbformat.read("nbs/00_zeroshot.ipynb", 4)
+    notebook.cells = [nbformat.v4.new_code_cell(block.strip()) for block in blocks]
+    notebook.cells[0].metadata["tags"] = ["parameters"]
+    nbformat.write(notebook, "nbs/12_hide.ipynb")
+    original = (checkout / "nbs/03_fewshot.ipynb").read_text()
+    (checkout / "nbs/03_fewshot-Copy1.ipynb").write_text(original.replace("0.8 * len", "0.5 * len"))
+
+    status, said = python("-m", "papermill", "nbs/12_hide.ipynb", "out.ipynb", "-p", "scale", "smoke")
+    assert status == 0, said[-3000:]
+    record = only_record(checkout / "runs")
+    assert (record["method"], len(record["candidates"]), record["audit"][0]["threshold"]) == ("hide", 3, 0.8)
+
+    status, said = export()
+    assert status == 0 and "03_fewshot-Copy1.ipynb is a copy" in said
+    assert (checkout / "fairtab/fewshot.py").read_text() == (ROOT / "fairtab/fewshot.py").read_text()
+    sweep = ["reproduce", "--methods", "hide", "--datasets", "adult", "--scale", "smoke"]
+    status, said = python("-c", f"import fairtab.running.cli as c; raise SystemExit(c.main({sweep}))")
+    assert status == 0 and "1 skipped" in said, said[-3000:]  # The export has the notebook's fingerprint.
+
+    (checkout / "nbs/12_hide.ipynb").write_text(json.dumps(notebook).replace("def search(", "def search(("))
+    status, said = export()
+    assert status and "12_hide.ipynb, cell 3, line" in said and (checkout / "fairtab/hide.py").exists()
