@@ -12,13 +12,15 @@ import time
 import torch
 import transformers
 
-from benchmarks.contenders import ANSWER, MODEL, TEMPLATE, workloads
+from benchmarks.contenders import workloads
 from fairtab.data.benchmarks import load_dataset
 from fairtab.models.budget import Budget
 from fairtab.models.loading import for_scoring
 from fairtab.models.local import LocalModel
 from fairtab.models.tuning import backpropagate
 from fairtab.running.methods import configure, load_method
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def shaped_like_llama(tiny):
@@ -57,22 +59,24 @@ def main():
     tiny = parser.parse_args().tiny
     if not tiny and not torch.cuda.is_available():
         sys.exit("This benchmark needs a CUDA card with 24 GB or more, and a CUDA build of torch.")
-    model, prompts, speeds = shaped_like_llama(tiny), workloads(), {}
-    model.score(prompts["zero-shot"][:8], *ANSWER[:1])
+    model, speeds = shaped_like_llama(tiny), {}
+    template, prompts = workloads(configure("zeroshot", model="llama8b"))
+    answer = (template.labels, template.answer_prefix)
+    model.score(prompts["zero-shot"][:8], template.labels)
     for name, texts in prompts.items():
         for tokens in (1024, 2048, 4096):
             model.budget, before = Budget(tokens), model.usage.computed_tokens
             speed = timed(
-                model, lambda texts=texts: model.score(texts, ANSWER[0], answer_prefix=ANSWER[1]), len(texts)
+                model, lambda texts=texts: model.score(texts, answer[0], answer_prefix=answer[1]), len(texts)
             )
             each = (model.usage.computed_tokens - before) / len(texts)
             print(f"{name}, budget {tokens}: {speed:.1f} rows and {speed * each:,.0f} tokens a second")
             speeds[name] = max(speeds.get(name, 0), speed)
     soft = torch.randn(50, model.config.hidden_size, device=model.device, requires_grad=True)
     speeds["training"] = timed(
-        model, lambda: backpropagate(model, soft, prompts["zero-shot"][:50], *ANSWER, torch.var), 50
+        model, lambda: backpropagate(model, soft, prompts["zero-shot"][:50], *answer, torch.var), 50
     )
-    speeds["writing"] = timed(model, lambda: model.generate([TEMPLATE.instructions], max_tokens=60), 1)
+    speeds["writing"] = timed(model, lambda: model.generate([template.instructions], max_tokens=60), 1)
 
     def rows(method):
         settings = configure(method, model="llama8b")

@@ -61,9 +61,8 @@ def show(alias, workload, results):
             sys.exit(f"fairtab's scores are {errors['fairtab']} from plain float32.")
     shown = best.drop(columns=["workload", "seconds", "scores"]).round({"rows a second": 2, "peak MB": 0})
     lead = best.loc["fairtab", "rows a second"] / best.drop("fairtab")["rows a second"].max()
-    print(
-        f"\n{alias}, {workload}\n{shown.fillna('').to_markdown()}\nfairtab is {lead:.2f} times the fastest other."
-    )
+    print(f"\n{alias}, {workload}\n{shown.fillna('').to_markdown()}")
+    print(f"fairtab is {lead:.2f} times the fastest other.", flush=True)
 
 
 def main():
