@@ -30,7 +30,9 @@ def _ctranslate2(model, workers):
     import ctranslate2
 
     if not (folder := _folder(model, "ctranslate2")).exists():
-        ctranslate2.converters.TransformersConverter(model.source).convert(str(folder), quantization="float32")
+        ctranslate2.converters.TransformersConverter(model.source).convert(
+            str(folder), quantization="float32"
+        )
     kind = ctranslate2.Translator if model.config.is_encoder_decoder else ctranslate2.Generator
     threads = {"inter_threads": workers, "intra_threads": torch.get_num_threads() // workers}
     return kind(str(folder), compute_type="float32", **threads)

@@ -635,6 +635,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                     'fairtab.fairprompt.meta_prompt': ('fairprompt.html#meta_prompt', 'fairtab/fairprompt.py'),
                                     'fairtab.fairprompt.open_writer': ('fairprompt.html#open_writer', 'fairtab/fairprompt.py'),
                                     'fairtab.fairprompt.optimize': ('fairprompt.html#optimize', 'fairtab/fairprompt.py'),
+                                    'fairtab.fairprompt.placebos': ('fairprompt.html#placebos', 'fairtab/fairprompt.py'),
                                     'fairtab.fairprompt.plan': ('fairprompt.html#plan', 'fairtab/fairprompt.py'),
                                     'fairtab.fairprompt.propose': ('fairprompt.html#propose', 'fairtab/fairprompt.py'),
                                     'fairtab.fairprompt.read_proposal': ('fairprompt.html#read_proposal', 'fairtab/fairprompt.py'),

@@ -91,12 +91,13 @@ def read_proposal(reply: Reply, earlier: list[str]) -> tuple[str, str | None]:
         return text, "rambling"
     return text, "repeated" if words in known else None
 
-# %% ../nbs/01_fairprompt.ipynb #ddb39bdc
+# %% ../nbs/01_fairprompt.ipynb #a9123de6
 class FairPromptSettings(Settings):
     iterations: int = Field(100, ge=0, le=10_000)
     meta_model: str | None = None
     retries: int = Field(2, ge=0, le=20)
     form: Literal["free", "held"] = "free"
+    n_placebos: int = Field(0, ge=0, le=36)
 
 # %% ../nbs/01_fairprompt.ipynb #f82a8f96
 REPLY_TOKENS = 160
@@ -135,15 +136,37 @@ def optimize(
             history.append(try_out(f"iteration {n}", exchanges[-1]["instruction"], task, model, evaluate))
     return history, exchanges
 
-# %% ../nbs/01_fairprompt.ipynb #3e078100
+# %% ../nbs/01_fairprompt.ipynb #f2a501e7
+def placebos(n: int) -> list[str]:
+    things = [
+        "The kettle",
+        "A green bicycle",
+        "The old map",
+        "An umbrella",
+        "The ladder",
+        "A basket of pears",
+    ]
+    places = [
+        "in the shed",
+        "by the window",
+        "on the ferry",
+        "behind the door",
+        "under a tree",
+        "near the bridge",
+    ]
+    return [f"{things[i % 6]} was left {places[(i + i // 6) % 6]}." for i in range(n)]
+
+# %% ../nbs/01_fairprompt.ipynb #898d2e00
 def search(task: Task, model: Model, settings: FairPromptSettings, evaluate: Evaluate) -> Proposal:
     writer = open_writer(task, model, settings)
     history, exchanges = optimize(task, model, writer, settings, evaluate)
     names = [trial.candidate.name for trial in history]
+    empty = {f"placebo {n}": text for n, text in enumerate(placebos(settings.n_placebos), 1)}
+    history += [try_out(name, text, task, model, evaluate) for name, text in empty.items()]
     details, notes = account(exchanges, settings)
     return Proposal(
         [trial.candidate for trial in history],
-        controls={"best manual": names[1:4], "best optimized": names[4:]},
+        controls={"best manual": names[1:4], "best optimized": names[4:], "best placebo": list(empty)},
         details={"meta_model": writer.identity, **details},
         notes=notes,
     )
@@ -174,20 +197,19 @@ def account(
         faults
     )
 
-# %% ../nbs/01_fairprompt.ipynb #802877ab
+# %% ../nbs/01_fairprompt.ipynb #05ba82d0
 def writing(task: Task, settings: FairPromptSettings) -> dict[str, list[Work]]:
     meta = longest_meta_prompt(task)
     return {settings.meta_model or settings.model: [Work(settings.iterations, meta, meta, REPLY_TOKENS)]}
 
 
 def plan(task: Task, settings: FairPromptSettings) -> list[Work]:
-    trials = zero_shot_work(
-        task, (settings.iterations + 3) * task.n_searched + 2 * task.n_later, "word " * 30
-    )
+    n_tried, n_controls = settings.iterations + 3 + settings.n_placebos, 2 + bool(settings.n_placebos)
+    trials = zero_shot_work(task, n_tried * task.n_searched + n_controls * task.n_later, "word " * 30)
     longest = zero_shot_work(task, 0, "word " * REPLY_TOKENS).longest
     return [zero_shot_work(task, task.n_searched + task.n_later), trials._replace(longest=longest)]
 
-# %% ../nbs/01_fairprompt.ipynb #48707710
+# %% ../nbs/01_fairprompt.ipynb #50471efd
 _SCALES: dict[str, dict[str, Any]] = {
     "laptop": {"n_test": 60, "n_fresh": 100, "iterations": 3, "retries": 3, "form": "held"},
     "smoke": {"n_test": 12, "n_validation": 6, "iterations": 1, "retries": 1, "form": "held"},
@@ -202,6 +224,6 @@ METHOD = Method(
     name="fairprompt",
     plot=plot_tradeoff,
     other_plans=writing,
-    n_candidates=lambda task, settings: settings.iterations + 4,
+    n_candidates=lambda task, settings: settings.iterations + 4 + settings.n_placebos,
     warning="The selected instruction may tell the model to treat groups differently, which some laws forbid.",
 )

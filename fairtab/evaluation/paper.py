@@ -37,7 +37,7 @@ PAPER: dict[tuple[str, str, str], tuple[float, ...]] = {
     for dataset, cell in zip(_COLUMNS, row.split("|"), strict=True)
 }
 
-# %% ../../nbs/evaluation/paper.ipynb #6618b257
+# %% ../../nbs/evaluation/paper.ipynb #a4d93a48
 METHODS = [
     "fairprompt",
     "softprompt",
@@ -59,7 +59,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "scale": "paper", "style": "paper", "decision": "argmax", "sensitive": ["sex"], "objective": "demographic_parity",
         "target": 0.9, "n_pool": 5000, "n_validation": 50, "n_test": 1000, "halving": False, "instructions": None, "features": None,
     },
-    "fairprompt": {"iterations": 100, "meta_model": None, "retries": 2, "form": "free"},
+    "fairprompt": {"iterations": 100, "meta_model": None, "retries": 2, "form": "free", "n_placebos": 0},
     "softprompt": {
         "penalty": "paper", "penalty_weight": None, "learning_rate": 0.1, "n_tokens": 50, "n_train": 1000,
         "epochs": 20, "warmup_epochs": 3, "batch_size": None,
