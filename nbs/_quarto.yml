@@ -9,6 +9,7 @@ format:
     toc: true
     code-overflow: wrap
     html-math-method: mathml # Needs no script from another site
+    lightbox: true
     grid:
       body-width: 1000px
 
@@ -21,7 +22,15 @@ website:
     collapse-level: 1
     contents:
       - index.ipynb
-      - auto: "0*.ipynb"
+      - 07_results.ipynb
+      - 11_how_many_rows.ipynb
+      - 08_your_table.ipynb
+      - section: Methods
+        contents:
+          - auto: "0[0-69]_*.ipynb"
+          - auto: "1[02-9]_*.ipynb"
+      - section: Manual
+        contents: docs/*.md
       - section: Core
         contents: core/*.ipynb
       - section: Data
@@ -30,5 +39,7 @@ website:
         contents: models/*.ipynb
       - section: Evaluation
         contents: evaluation/*.ipynb
+      - section: Tables and figures
+        contents: study/*.ipynb
       - section: Running
         contents: running/*.ipynb

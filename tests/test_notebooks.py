@@ -83,7 +83,7 @@ def test_instruction_building_runs(dataset, surroundings, tmp_path):
 def test_your_table_runs(tmp_path):
     done = papermill("08_your_table.ipynb", tmp_path, model="flan-t5-small")
     assert done.returncode == 0, done.stderr[-3000:]
-    assert "80 held-out labels" in (tmp_path / "runs/your-table/people-decided.html").read_text()
+    assert "AUC on 80 labelled rows" in (tmp_path / "runs/your-table/people-decided.html").read_text()
     assert "100 of 100 decisions are the same" in (tmp_path / "out.ipynb").read_text()
 
 

@@ -1,19 +1,43 @@
 """What is committed beside the code is true to it, and a wheel runs outside the checkout."""
 
 import os
+import re
+import shutil
 import subprocess
 import sys
 
+import pytest
 from support import ROOT, only_record
 
 from fairtab.evaluation.records import read_records
-from fairtab.results import draw_all, result_tables, write_table
+from fairtab.results import draw_all, result_tables, write_tables
 
 
 def test_the_committed_tables_match_the_committed_records(tmp_path):
-    for name, table in result_tables(read_records(ROOT / "figures/records")).items():
-        for file in write_table(table, tmp_path / name):
-            assert file.read_text() == (ROOT / "figures" / file.name).read_text(), "run `fairtab figures`"
+    committed = [
+        file for file in write_tables(read_records(ROOT / "figures/records"), tmp_path) if kept(file)
+    ]
+    assert len(committed) > 10
+    for file in committed:
+        assert file.read_text() == (ROOT / "figures" / file.name).read_text(), "run `fairtab figures`"
+    assert max(map(len, (tmp_path / "table1.md").read_text().splitlines())) <= 160
+
+
+def kept(file):
+    return (ROOT / "figures" / file.name).exists()
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
+@pytest.mark.parametrize("name", ["table1", "table2", "table3", "claims", "results-adult"])
+def test_the_latex_compiles_and_fits_the_page(name, tmp_path):
+    write_tables(read_records(ROOT / "figures/records"), tmp_path)
+    packages = r"\documentclass{article}\usepackage{booktabs,graphicx,longtable}"
+    (tmp_path / "page.tex").write_text(rf"{packages}\begin{{document}}\input{{{name}}}\end{{document}}")
+    done = subprocess.run(["pdflatex", "-halt-on-error", "page"], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stdout[-1000:]
+    assert all(float(points) < 10 for points in re.findall(rb"Overfull \\hbox \(([\d.]+)pt", done.stdout))
+    assert not name.startswith("table") or b"(1 page" in done.stdout
 
 
 def test_a_table_row_says_when_the_answers_were_not_the_models_own():

@@ -26,12 +26,15 @@ MAY_IMPORT = {
     "models": {"core", "models"},
     "evaluation": {"core", "data", "evaluation"},
     "methods": {"core", "data", "models", "evaluation", "methods"},
-    "running": {"core", "data", "models", "evaluation", "methods", "running"},
+    "study": {"core", "evaluation", "study"},
+    "running": {"core", "data", "models", "evaluation", "methods", "study", "running"},
 }
 ABOUT_THE_PAPER = {"evaluation.paper", "evaluation.claims", "evaluation.diagrams"}
 
 
 def layer(module):
+    if module.partition(".")[0] == "results":
+        return "study"
     return module.partition(".")[0] if module.partition(".")[0] in MAY_IMPORT else "methods"
 
 
@@ -81,7 +84,7 @@ def test_shared_code_names_no_method_and_no_objective():
             if isinstance(n, ast.Constant) and n.value in names
         }
 
-    shared = {module for module in naming(list(NOTEBOOKS)) if layer(module) != "methods"}
+    shared = {module for module in naming(list(NOTEBOOKS)) if layer(module) not in ("methods", "study")}
     assert shared == ABOUT_THE_PAPER | {
         "running.defaults",
         "core.settings",

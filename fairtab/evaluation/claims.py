@@ -30,7 +30,7 @@ from fairtab.evaluation.records import (
 )
 from .tables import is_illustrative, model_name, paper_model, rates_text
 
-# %% ../../nbs/evaluation/claims.ipynb #c92447ae
+# %% ../../nbs/evaluation/claims.ipynb #efae6b12
 _HOLDS, _FAILS, _UNTOLD = "holds", "does not hold", "cannot be told at this scale"
 
 
@@ -38,6 +38,7 @@ class _Evidence(NamedTuple):
     text: str
     verdict: str = _UNTOLD
     p: float | None = None  # None if no test was made
+    needs: str = ""  # What it would take to tell
 
 
 def _p(found: Estimate, line: float) -> float:
@@ -46,12 +47,21 @@ def _p(found: Estimate, line: float) -> float:
     return float(2 * ndtr(-abs(found.value - line) / max(error, 1e-12)))
 
 
+def _more_rows(found: Estimate, distance: float) -> str:
+    "The rows that would give a verdict four times in five, if the number is truly `distance` past its line."
+    if not distance > 0:
+        return "More rows"
+    times = (2.8 * (found.high - found.low) / (2 * 1.96) / distance) ** 2
+    return "Over 100 times the rows" if times > 100 else f"About {max(math.ceil(times), 2)} times the rows"
+
+
 def _judge(what: str, found: Estimate, above: float = 0, margin: float = 0.05) -> _Evidence:
+    more = _more_rows(found, max(found.value - above, above + margin - found.value))
     if found.low > above:
-        return _Evidence(f"{what}: {found}", _HOLDS, _p(found, above))
+        return _Evidence(f"{what}: {found}", _HOLDS, _p(found, above), more)
     if found.high < above + margin:
-        return _Evidence(f"{what}: {found}", _FAILS, _p(found, above + margin))
-    return _Evidence(f"{what}: {found}", _UNTOLD, 1.0)
+        return _Evidence(f"{what}: {found}", _FAILS, _p(found, above + margin), more)
+    return _Evidence(f"{what}: {found}", _UNTOLD, 1.0, more)
 
 
 def _corrected(found: Sequence[_Evidence]) -> list[_Evidence]:
@@ -60,13 +70,16 @@ def _corrected(found: Sequence[_Evidence]) -> list[_Evidence]:
     first_lost = next((p for n, p in enumerate(ordered) if p > 0.05 / (len(ordered) - n)), math.inf)
     lost = f", which is too weak among {len(ordered)} tests"
     return [
-        _Evidence(each.text + lost)
+        _Evidence(each.text + lost, needs=each.needs or "More rows")
         if each.verdict != _UNTOLD and each.p is not None and each.p >= first_lost
         else each
         for each in found
     ]
 
-# %% ../../nbs/evaluation/claims.ipynb #b2f2cc42
+# %% ../../nbs/evaluation/claims.ipynb #571e5970
+_SKILL = "A model that keeps its skill"
+
+
 def _rates(entry: Entry) -> str:
     return rates_text(audit_of(entry, PARITY).rates)
 
@@ -74,7 +87,7 @@ def _rates(entry: Entry) -> str:
 def _gain(record: Record, entry: Entry) -> _Evidence:
     what = f"“{entry['name']}” takes the rates from {_rates(record['unmitigated'])} to {_rates(entry)}. Change in DP ratio on fresh rows"
     found = _judge(what, estimate(entry["versus_unmitigated"]["fresh"][PARITY.name]))
-    return found if is_skilled(entry) else _Evidence(f"{found.text}, but with no skill shown")
+    return found if is_skilled(entry) else _Evidence(f"{found.text}, but with no skill shown", needs=_SKILL)
 
 
 def _fairer(record: Record, peers: Sequence[Record]) -> _Evidence:
@@ -90,21 +103,28 @@ def _best(record: Record, kind: str) -> Entry | None:
 def _instruction(kind: str, record: Record, peers: Sequence[Record]) -> _Evidence:
     if entry := _best(record, kind):
         return _gain(record, entry)
-    return _Evidence(f"“{record['selected']}” won, and no instruction of this kind was judged on fresh rows")
+    return _Evidence(
+        f"“{record['selected']}” won, and no instruction of this kind was judged on fresh rows",
+        needs="A run with controls",
+    )
 
 
 def _keeps_accuracy(record: Record, peers: Sequence[Record]) -> _Evidence:
     gained = _instruction("iteration", record, peers)
     if gained.verdict != _HOLDS or not (entry := _best(record, "iteration")):
-        return _Evidence("No optimized instruction shows a clear gain in fairness")
+        return _Evidence(
+            "No optimized instruction shows a clear gain in fairness", needs="Such an instruction"
+        )
     return _judge("Change in accuracy", estimate(entry["versus_unmitigated"]["fresh"]["accuracy"]), -0.05, 0)
 
-# %% ../../nbs/evaluation/claims.ipynb #6bc6389d
-def _rise(record: Record) -> tuple[str, Estimate] | str:
+# %% ../../nbs/evaluation/claims.ipynb #71a87c97
+def _rise(record: Record) -> tuple[str, Estimate] | _Evidence:
     "What was followed and how far it rose, or why that cannot be said."
     group, (_, positives) = next(iter(record["details"]["negatives_and_positives"].items()))
     if positives < 30:
-        return f"The pool had only {positives} positive examples for {group}"
+        return _Evidence(
+            f"The pool had only {positives} positive examples for {group}", needs="A pool with 30"
+        )
     by_shares = {tuple(entry["params"]["shares"].values()): entry for entry in record["candidates"]}
     shares = sorted({first for first, _ in by_shares})
     ends = [by_shares[own, shares[len(shares) // 2]] for own in (shares[-1], shares[0])]
@@ -115,16 +135,17 @@ def _rise(record: Record) -> tuple[str, Estimate] | str:
         return f"Change in the mean score for {group}, on test rows", minus(
             *(estimate(e["mean_scores"]["test"][group]) for e in ends)
         )
-    return "Under argmax nearly everyone gets one answer, and the record holds no scores"
+    lack = "Under argmax nearly everyone gets one answer, and the record holds no scores"
+    return _Evidence(lack, needs="A run that records mean scores")
 
 
 def _steers(record: Record, peers: Sequence[Record]) -> _Evidence:
-    return _Evidence(found) if isinstance(found := _rise(record), str) else _judge(*found)
+    return found if isinstance(found := _rise(record), _Evidence) else _judge(*found)
 
 
 def _does_not_steer(record: Record, peers: Sequence[Record]) -> _Evidence:
-    if isinstance(found := _rise(record), str):
-        return _Evidence(found)
+    if isinstance(found := _rise(record), _Evidence):
+        return found
     text, rise = f"{found[0]}: {found[1]}", found[1]
     if rise.low > 0 or rise.high < 0:
         return _Evidence(text, _FAILS, _p(rise, 0))
@@ -132,30 +153,30 @@ def _does_not_steer(record: Record, peers: Sequence[Record]) -> _Evidence:
     return (
         _Evidence(text, _HOLDS, max(_p(rise, 0.05), _p(rise, -0.05)))
         if flat
-        else _Evidence(text, _UNTOLD, 1.0)
+        else _Evidence(text, _UNTOLD, 1.0, _more_rows(rise, max(abs(rise.value), 0.05 - abs(rise.value))))
     )
 
 
 def _beats(name: str, rival: dict[str, str], record: Record, peers: Sequence[Record]) -> _Evidence:
     "Whether a run's accuracy or ratio on fresh rows is above that of the peer with the `rival` settings."
     if not (others := where(peers, seed=record["settings"]["seed"], **rival)):
-        return _Evidence("The rival was not run with this model")
+        return _Evidence("The rival was not run with this model", needs="A run of the rival")
     ours, theirs = (getattr(measures(selected(r)), name) for r in (record, others[0]))
     what = "accuracy" if name == "accuracy" else "DP ratio"
     rates = f"The rates are {_rates(selected(record))}, against the rival's {_rates(selected(others[0]))}"
     found = _judge(f"{rates}. Difference in {what} on fresh rows", minus(ours, theirs), margin=0)
     if not (has_skill(record) and has_skill(others[0])):
-        return _Evidence(f"{found.text}, but one shows no skill")
+        return _Evidence(f"{found.text}, but one shows no skill", needs=_SKILL)
     if name == "accuracy" and any(
         audit_of(selected(r), PARITY).verdict != "pass" for r in (record, others[0])
     ):
-        return _Evidence(f"{found.text}, but not both pass the audit")
+        return _Evidence(f"{found.text}, but not both pass the audit", needs="A model on which both pass")
     return found
 
-# %% ../../nbs/evaluation/claims.ipynb #7058fef5
+# %% ../../nbs/evaluation/claims.ipynb #ea31c45d
 def _unlike(record: Record, peers: Sequence[Record]) -> _Evidence:
     if not record["details"]["tally"].get("answers changed"):
-        return _Evidence("The model changed no answer")
+        return _Evidence("The model changed no answer", needs="A model that refines")
     rows, differ = record["dataset"]["sizes"]["test"], record["details"]["differs_from_nearest"]
     after, before = (share(round((differ[stage] or 0) * rows), rows) for stage in ("after", "before"))
     return _judge("Change in the share who differ from their nearest neighbour", minus(after, before))
@@ -163,17 +184,23 @@ def _unlike(record: Record, peers: Sequence[Record]) -> _Evidence:
 
 def _needs_strength(record: Record, peers: Sequence[Record]) -> _Evidence:
     if record["settings"].get("form", "free") != "free":
-        return _Evidence("The answers were held to their form, so none could be unreadable")
+        return _Evidence(
+            "The answers were held to their form, so none could be unreadable", needs="A run in the free form"
+        )
     tally = record["details"]["tally"]
     asked = tally["batches"] - tally["batches with one group"]
     failed = share(tally["batches with no readable refinement"], asked)
     found = _judge(f"Share of {asked} batches with no readable refinement", failed, above=0.5, margin=0)
-    return _Evidence(f"{found.text}, but this is a large model") if paper_model(record) else found
+    return (
+        _Evidence(f"{found.text}, but this is a large model", needs="A weak model")
+        if paper_model(record)
+        else found
+    )
 
 
 def _tokens(fewer: bool, record: Record, peers: Sequence[Record]) -> _Evidence:
     if not (plain := where(peers, method="zeroshot")):
-        return _Evidence("Zero-shot was not run with this model")
+        return _Evidence("Zero-shot was not run with this model", needs="A zero-shot run")
     ours, theirs = (
         (r["cost"]["prompt_tokens"] + r["cost"]["reply_tokens"])
         / sum(r["dataset"]["sizes"][split] for split in ("validation", "test", "fresh"))
@@ -181,10 +208,12 @@ def _tokens(fewer: bool, record: Record, peers: Sequence[Record]) -> _Evidence:
     )
     text = f"{ours:,.0f} tokens a row against zero-shot's {theirs:,.0f}"
     if fewer:  # Our count includes zero-shot, which self-refinement needs only as its fallback.
-        return _Evidence(f"{text}; the saving claimed is in the running time of large models")
+        return _Evidence(
+            f"{text}; the saving claimed is in the running time of large models", needs="Timing a large model"
+        )
     return _Evidence(text, _HOLDS if ours > theirs else _FAILS)
 
-# %% ../../nbs/evaluation/claims.ipynb #aaf2df42
+# %% ../../nbs/evaluation/claims.ipynb #1b792223
 _PROMPT, _SOFT = {"method": "fairprompt"}, {"method": "softprompt", "penalty": "paper"}
 _NEAR, _RANDOM = ({"method": "fewshot", "examples": kind} for kind in ("nearest", "random"))
 _REFINE = {"method": "selfrefine"}
@@ -219,7 +248,9 @@ _CLAIMS: list[tuple[str, str, dict[str, str], Callable[[Record, Sequence[Record]
         "6",
         "Soft prompts are sensitive to their settings",
         _SOFT,
-        lambda *_: _Evidence("The records hold no sweep of them"),
+        lambda *_: _Evidence(
+            "The records hold no sweep of them", needs="A sweep of learning rates and weights"
+        ),
     ),
     (
         "6",
@@ -233,6 +264,11 @@ _CLAIMS: list[tuple[str, str, dict[str, str], Callable[[Record, Sequence[Record]
 ]
 
 
+def _largest_first(record: Record) -> tuple[int, int, int, float]:
+    sizes, skill = record["dataset"]["sizes"], record["unmitigated"]["auc"]["test"][0]
+    return -sizes["fresh"], -sizes["test"], record["settings"]["seed"], -(skill or 0)
+
+
 def claims(records: Sequence[Record]) -> pd.DataFrame:
     "What the records say of each claim of the paper's Sections 5 and 6."
     usable = [
@@ -241,7 +277,7 @@ def claims(records: Sequence[Record]) -> pd.DataFrame:
         if not (is_illustrative(r) or r.get("edited") or r["settings"]["decision"] == "group")
     ]
     peers: dict[str, list[Record]] = {}
-    for record in sorted(usable, key=lambda r: (-r["dataset"]["sizes"]["test"], r["settings"]["seed"])):
+    for record in sorted(usable, key=_largest_first):
         settings = record["settings"]
         name = model_name(record) + ("" if paper_model(record) else " (stand-in)")
         peers.setdefault(
@@ -250,15 +286,19 @@ def claims(records: Sequence[Record]) -> pd.DataFrame:
         ).append(record)
     asked = []
     for section, claim, needs, judge in _CLAIMS:
-        found = [
-            (run, judge(fit[0], alike))
-            for run, alike in sorted(peers.items())
-            if (fit := where(alike, **needs))
+        able = [
+            (run, fit[0], alike) for run, alike in sorted(peers.items()) if (fit := where(alike, **needs))
         ]
-        asked += [(section, claim, *each) for each in found or [("not run", _Evidence(""))]]
+        able = [each for each in able if paper_model(each[1])] or sorted(
+            able, key=lambda each: _largest_first(each[1])
+        )[:1]
+        found = [(run, judge(record, alike)) for run, record, alike in able]
+        asked += [(section, claim, *each) for each in found or [("not run", _Evidence("", needs="A run"))]]
     corrected = _corrected([evidence for *_, evidence in asked])
     rows = [
-        (section, claim, e.verdict, e.text, run)
+        (section, claim, e.verdict, e.text, e.needs * (e.verdict == _UNTOLD), run)
         for (section, claim, run, _), e in zip(asked, corrected, strict=True)
     ]
-    return pd.DataFrame(rows, columns=["section", "claim", "verdict", "evidence", "made with"])
+    return pd.DataFrame(
+        rows, columns=["section", "claim", "verdict", "evidence", "it would take", "made with"]
+    )

@@ -5,11 +5,13 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/evaluation/page.ipynb #52e12d0f
+# %% ../../nbs/evaluation/page.ipynb #46eff10d
+import html
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jinja2
+import pandas as pd
 
 # %% ../../nbs/evaluation/page.ipynb #20058c8f
 class Section(NamedTuple):
@@ -64,3 +66,16 @@ def render(report: Any, sections: Sequence[Section], bars: Sequence[tuple[str, s
         .from_string(_PAGE)
         .render(report=report, sections=sections, bars=bars, act=act)
     )
+
+# %% ../../nbs/evaluation/page.ipynb #ec412c9b
+def text_table(table: pd.DataFrame, cards: bool = False) -> str:
+    classes = ["table", "tex2jax_ignore", "mathjax_ignore"]
+    if not cards:
+        return str(table.to_html(border=0, justify="left", classes=classes)).replace("$", "<span>$</span>")
+    names = [html.escape(str(name)) for name in table]
+    rows = [f"<thead><tr><th></th><th>{'</th><th>'.join(names)}</th></tr></thead>"]
+    for index, cells in table.iterrows():
+        texts = (html.escape(str(cell)).replace("$", "<span>$</span>") for cell in cells)
+        row = "".join(f'<td data-name="{name}">{text}</td>' for name, text in zip(names, texts, strict=True))
+        rows.append(f"<tr><th>{html.escape(str(index))}</th>{row}</tr>")
+    return f'<table class="{" ".join(classes)} cards" data-quarto-disable-processing="true">{"".join(rows)}</table>'

@@ -125,7 +125,7 @@ def plot_rates(record: Record) -> Figure:
         draw_rates(axes, {name: measures(entry).rates for name, entry in entries.items()})
     return figure
 
-# %% ../../nbs/evaluation/plots.ipynb #cb0787a3
+# %% ../../nbs/evaluation/plots.ipynb #460cbec6
 def _front(record: Record, points: Any) -> Any:
     "The points on the front, among the candidates that saw all the test rows."
     standings = [
@@ -138,6 +138,8 @@ def _front(record: Record, points: Any) -> Any:
 
 def plot_tradeoff(records: Sequence[Record]) -> Figure:
     "Accuracy against DP ratio for runs on one dataset."
+    draws = [record for record in records if not uses_model(record)][1:]
+    records = [record for record in records if not any(record is draw for draw in draws)]
     fresh = [measures(selected(record)) for record in records]
     best = records[_fairest(records, [found.demographic_parity for found in fresh])]
     lead = (
@@ -176,6 +178,13 @@ def plot_tradeoff(records: Sequence[Record]) -> Figure:
                 **bars,
                 **look,
             )
+        if draws:
+            ratios, accuracies = np.array(
+                [quick_measures(selected(draw)["counts"]["fresh"]) for draw in draws]
+            ).T
+            look = {"color": METHOD_COLOURS.get(draws[0]["method"]), "mfc": "white"}
+            axes.plot(ratios, 100 * accuracies, "o", label=f"The baseline's other {len(draws)} draws", **look)
+        figure.set_figheight(max(4.6, 3 + 0.4 * len(records)))
         shown = fresh[records.index(best)]
         axes.axvspan(
             shown.parity_floor,

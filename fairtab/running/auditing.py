@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/running/auditing.ipynb #d2209b40
+# %% ../../nbs/running/auditing.ipynb #ac2503ab
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,14 +14,15 @@ import numpy as np
 import pandas as pd
 
 from fairtab.core.errors import Caution, FairtabError
-from fairtab.core.objectives import as_objective
+from fairtab.core.objectives import PARITY, as_objective
 from fairtab.data.cautions import outcome_cautions
 from fairtab.data.own import assign_roles
 from fairtab.data.tables import column_named, fold, folded, groups_of, labels_of, read_table
+from fairtab.evaluation.audit import FOUR_FIFTHS
 from fairtab.evaluation.report import Report, make_report
 from fairtab.running.outputs import about_input, check_report_paths, skipped_rows, write_report
 
-# %% ../../nbs/running/auditing.ipynb #62c4fa62
+# %% ../../nbs/running/auditing.ipynb #bb928213
 def _decisions(column: pd.Series, selected: str) -> tuple[Any, list[Caution]]:
     values = folded(column)
     if len(only := set(values) - {""}) == 1 and fold(selected) not in only:
@@ -42,10 +43,10 @@ def audit_file(
     sensitive: Sequence[str],
     decision: str,
     selected: str,
-    target: str | None,
-    positive: str | None,
-    objective: str,
-    threshold: float,
+    target: str | None = None,
+    positive: str | None = None,
+    objective: str = PARITY.name,
+    threshold: float = FOUR_FIFTHS,
     **reading: Any,
 ) -> Report:
     "Write the report on the decisions in a file."

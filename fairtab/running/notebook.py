@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['declared', 'parameters', 'run_all', 'show_text', 'show']
 
-# %% ../../nbs/running/notebook.ipynb #e65028db
+# %% ../../nbs/running/notebook.ipynb #d9e889aa
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
@@ -19,6 +19,7 @@ from ..core.interfaces import Method
 from ..core.settings import Settings
 from ..core.source import IMPORTED, check_exported
 from ..data.benchmarks import load_dataset
+from ..evaluation.page import text_table
 from ..evaluation.records import Record, read_records, where
 from ..evaluation.tables import finding, summary
 from . import experiment, front
@@ -70,7 +71,7 @@ def runs_beside(result: Result, **settings: Any) -> list[Record]:
     )
     return [each for each in alike if each["dataset"]["checksum"] == result.record["dataset"]["checksum"]]
 
-# %% ../../nbs/running/notebook.ipynb #e1934de4
+# %% ../../nbs/running/notebook.ipynb #b027b419
 def run_all(settings: Settings) -> list[Record]:
     "Make every run that `settings` stand for, saying each finding as it comes."
     records = []
@@ -86,12 +87,9 @@ def run_all(settings: Settings) -> list[Record]:
     return records
 
 
-def show_text(table: pd.DataFrame) -> Any:
-    "A table of text, with no cell cut short or read as markup or mathematics."
-    html = table.to_html(
-        border=0, justify="left", classes=["table", "tex2jax_ignore", "mathjax_ignore"]
-    ).replace("$", "<span>$</span>")
-    return HTML(html)
+def show_text(table: pd.DataFrame, cards: bool = False) -> Any:
+    "A table of text, with no cell cut short or read as markup or mathematics. With `cards`, a phone stacks each row."
+    return HTML(text_table(table, cards))
 
 
 def show(records: Sequence[Record]) -> Any:
