@@ -65,8 +65,8 @@ def test_every_flag_keeps_its_form_and_default():
 
 
 def test_a_record_opens_whole():
-    stored = json.loads((RELEASED / "runs/softprompt/result.json").read_bytes())
-    (record,) = read_records(RELEASED / "runs")
+    stored = json.loads((RELEASED / "records/softprompt/result.json").read_bytes())
+    (record,) = read_records(RELEASED / "records")
     assert stored.items() <= record.items()
     assert "8 fresh rows of adult" in finding(record) and "unmitigated" in summary([record])
 
@@ -82,8 +82,8 @@ def test_a_cache_answers_without_the_weights(cache, monkeypatch):
 
 def test_a_soft_prompt_gives_its_scores():
     experiment = prepare(configure("softprompt", model=capture.MODEL, scale="smoke"))
-    loaded = load_candidate(RELEASED / "runs/softprompt/candidate", experiment.model)
-    stored = pd.read_csv(RELEASED / "runs/softprompt/predictions.csv").query("split == 'test'")
+    loaded = load_candidate(RELEASED / "records/softprompt/candidate", experiment.model)
+    stored = pd.read_csv(RELEASED / "records/softprompt/predictions.csv").query("split == 'test'")
     decisions, scores = loaded.predict(experiment.task.test)
     np.testing.assert_allclose(scores, stored["score"], atol=1e-3)
     assert list(decisions) == list(stored["prediction"])
@@ -97,13 +97,13 @@ def test_a_saved_classifier_decides_as_it_did(method, warm):
     pd.testing.assert_frame_equal(decided, stored.drop(columns="method"), atol=1e-3, check_dtype=False)
 
 
-@pytest.mark.parametrize("method", folders("runs"))
+@pytest.mark.parametrize("method", folders("records"))
 def test_the_smoke_predictions_are_unchanged(method, warm, tmp_path):
     released_form = {"form": "free"} if method in ("fairprompt", "selfrefine") else {}
     settings = configure(method, model=capture.MODEL, scale="smoke", runs_dir=str(tmp_path), **released_form)
     run(experiment := prepare(settings.runs()[0]))
     ours, stored = (
-        pd.read_csv(each / "predictions.csv") for each in (experiment.folder, RELEASED / "runs" / method)
+        pd.read_csv(each / "predictions.csv") for each in (experiment.folder, RELEASED / "records" / method)
     )
     # Adam's first steps follow the gradient's sign, so training magnifies another processor's rounding.
     pd.testing.assert_frame_equal(ours, stored, atol=1e-2 if method == "softprompt" else 1e-3)

@@ -94,7 +94,7 @@ def capture(root, scratch):
     for method in NOTEBOOKS:
         experiment = prepare(configure(method, model=MODEL, scale="smoke", runs_dir=scratch).runs()[0])
         run(experiment)
-        kept = HERE / "runs" / method
+        kept = HERE / "records" / method
         kept.mkdir(parents=True)
         shutil.copy(experiment.folder / "predictions.csv", kept)
         if method == "softprompt":
