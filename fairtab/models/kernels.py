@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['linear', 'speed_up']
 
-# %% ../../nbs/models/kernels.ipynb #c6b1c0e6
+# %% ../../nbs/models/kernels.ipynb #f3b5a8da
 from typing import Any
 
 import torch
 from transformers.activations import NewGELUActivation
+from transformers.models.llama.modeling_llama import LlamaMLP
 
 # %% ../../nbs/models/kernels.ipynb #34108243
 class _Product(torch.autograd.Function):
@@ -35,17 +36,29 @@ def suits_onednn(inputs: torch.Tensor, weight: torch.Tensor) -> bool:
         and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     )
 
-# %% ../../nbs/models/kernels.ipynb #fad6f361
+# %% ../../nbs/models/kernels.ipynb #84d3dc99
 def linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
     "`torch.nn.functional.linear`, by the faster library where that applies."
     suits = suits_onednn(inputs, weight) and not (bias is not None and bias.requires_grad)
-    product: torch.Tensor = (_Product.apply if suits else torch.nn.functional.linear)(inputs, weight, bias)
+    if suits and not inputs.requires_grad:
+        product: torch.Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    else:
+        product = (_Product.apply if suits else torch.nn.functional.linear)(inputs, weight, bias)
     return product
 
-# %% ../../nbs/models/kernels.ipynb #f3573816
+# %% ../../nbs/models/kernels.ipynb #4bdb52c7
 class _Linear(torch.nn.Linear):
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         return linear(inputs, self.weight, self.bias)
+
+
+class _GatedBlock(LlamaMLP):  # type: ignore[misc]
+    def forward(self, hidden: torch.Tensor) -> Any:
+        if hidden.requires_grad or not suits_onednn(hidden, self.gate_proj.weight):
+            return super().forward(hidden)
+        product = torch.ops.mkldnn._linear_pointwise
+        gate = product(hidden, self.gate_proj.weight, self.gate_proj.bias, "swish", [], "")
+        return self.down_proj(product.binary(hidden, gate, self.up_proj.weight, self.up_proj.bias, "mul"))
 
 
 def speed_up(net: Any) -> Any:
@@ -53,6 +66,8 @@ def speed_up(net: Any) -> Any:
     for name, layer in list(net.named_modules()):
         if type(layer) is torch.nn.Linear:
             layer.__class__ = _Linear
+        elif type(layer) is LlamaMLP and layer.config.hidden_act == "silu":
+            layer.__class__ = _GatedBlock
         elif type(layer) is NewGELUActivation:
             net.set_submodule(name, torch.nn.GELU(approximate="tanh"))
     return net

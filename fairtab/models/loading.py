@@ -6,7 +6,7 @@
 __all__ = ['read_config', 'read_tokenizer', 'pick_device', 'default_precision', 'free_memory', 'count_parameters', 'matmul_speed',
            'check_fits', 'for_scoring', 'load_weights']
 
-# %% ../../nbs/models/loading.ipynb #a5493061
+# %% ../../nbs/models/loading.ipynb #7084672e
 import hashlib
 import logging
 import timeit
@@ -24,8 +24,10 @@ from transformers.utils import cached_file
 from ..core.errors import FairtabError
 from ..core.files import available_memory, fingerprint
 from ..core.progress import Bar
+from .attention import IN_BLOCKS
 from .experts import quantize_experts
 from .kernels import linear, speed_up
+from .packing import packing_obstacle
 from .t5 import shorten_t5
 
 # %% ../../nbs/models/loading.ipynb #f26140e7
@@ -154,7 +156,7 @@ def check_fits(name: str, config: Any, precision: str, free: int) -> None:
             "smaller model or `precision` (bfloat16, 8bit, 4bit), or serve it from a larger machine and pass NAME@URL."
         )
 
-# %% ../../nbs/models/loading.ipynb #df8c625e
+# %% ../../nbs/models/loading.ipynb #5e915731
 class _FullPrecisionHead(torch.nn.Module):
     def __init__(self, head: torch.nn.Linear) -> None:
         super().__init__()
@@ -176,6 +178,9 @@ def for_scoring(net: Any) -> Any:
         # On some CPUs bitsandbytes would repack 4-bit weights for a kernel that passes no gradient to a soft prompt.
         if hasattr(layer, "support_avx512bf16_for_cpu"):
             layer.support_avx512bf16_for_cpu = False
+    on_cpu = all(weight.is_cpu and weight.dtype == torch.float32 for weight in net.parameters())
+    if on_cpu and net.config._attn_implementation == "sdpa" and packing_obstacle(net.config, 1) is None:
+        net.set_attn_implementation(IN_BLOCKS)
     return shorten_t5(speed_up(net)).eval().requires_grad_(False)
 
 

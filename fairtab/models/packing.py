@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['packed_scores', 'packing_obstacle']
 
-# %% ../../nbs/models/packing.ipynb #63e2f54d
+# %% ../../nbs/models/packing.ipynb #6be07426
 from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from transformers import DynamicCache
 
+from .attention import IN_BLOCKS, blocks_of
 from .budget import Budget, Scored
 from .plain import embed
 from .tokens import Request, shared_length
@@ -61,7 +62,7 @@ def _ancestors(depths: list[int], first: int = 0) -> torch.Tensor:
     rows = torch.arange(first, len(depths))[:, None]
     return (torch.arange(len(depths)) <= rows) & (rows < torch.tensor(ends))
 
-# %% ../../nbs/models/packing.ipynb #048d0fc9
+# %% ../../nbs/models/packing.ipynb #4d6ebed6
 def _pass(
     net: Any, nodes: list[_Node], soft: torch.Tensor | None, *spine: torch.Tensor
 ) -> tuple[torch.Tensor, ...]:
@@ -84,6 +85,7 @@ def _pass(
         cache=cache,
         use_cache=True,
         logits_to_keep=torch.tensor(predicting, dtype=torch.long),
+        **({"blocks": blocks_of(visible)} if net.config._attn_implementation == IN_BLOCKS else {}),
     ).logits[0]
     rows = [row for row, index in enumerate(predicting) for _ in nodes[index].predicts]
     tokens = [token for index in predicting for _, token in nodes[index].predicts]
