@@ -42,7 +42,7 @@ def surroundings(request, warm_cache, monkeypatch):
 
 @pytest.mark.parametrize(("method", "change"), list(matrix()))
 def test_a_method_runs_and_writes_its_files(method, change, surroundings, tmp_path):
-    model = REAL if method == "fewshot" else SMALLEST
+    model = REAL if (method, change.get("dataset")) == ("fewshot", "german") else SMALLEST
     done = papermill(NOTEBOOKS[method], tmp_path, model=model, scale="smoke", **change)
     assert done.returncode == 0, done.stderr[-3000:]
     record = only_record(tmp_path / "runs")

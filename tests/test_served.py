@@ -47,10 +47,8 @@ def real_server(tmp_path_factory):
         server.wait()
 
 
-@pytest.mark.parametrize(
-    "method",
-    ["zeroshot", *(pytest.param(m, marks=pytest.mark.full) for m in ("fewshot", "fairprompt", "selfrefine"))],
-)
+@pytest.mark.full
+@pytest.mark.parametrize("method", ["zeroshot", "fewshot", "fairprompt", "selfrefine"])
 def test_a_method_runs_against_a_real_server(method, real_server, tmp_path, warm_cache, monkeypatch):
     monkeypatch.setenv("FAIRTAB_CACHE", str(warm_cache))
     sizes = {"n_test": 5, "n_validation": 2, "n_fresh": 2, "n_pool": 4}

@@ -29,7 +29,7 @@ def peft_scores(wrapped, model, prompts, template):
     return torch.stack(scores).view(-1, 2)
 
 
-@pytest.mark.parametrize("name", [*FAMILIES, "flan-t5-small", REAL])
+@pytest.mark.parametrize("name", [*FAMILIES, "flan-t5-small", pytest.param(REAL, marks=pytest.mark.full)])
 def test_plain_peft_gives_our_scores_and_our_gradient_however_the_batch_is_split(name, tiny, tmp_path):
     model, (template, prompts) = load_model(tiny.get(name, name), precision="float32"), adult_prompts(4)
     prompts = [prompt[680:1050] for prompt in prompts] if name == REAL else prompts

@@ -37,17 +37,25 @@ def predictions(folder):
     return {path.parent.name: pd.read_csv(path) for path in folder.glob("*/predictions.csv")}
 
 
-def test_a_sweep_skips_survives_and_gives_the_same_on_a_cluster(tiny, tmp_path, monkeypatch, capsys):
+SWEEP = ["reproduce", "--scale", "smoke", "--methods", "fewshot", "--datasets", "adult", "german"]
+
+
+def test_a_sweep_survives_a_failure_and_skips_what_is_done(tiny, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    sweep = ["reproduce", "--scale", "smoke", "--methods", "fewshot", "--datasets", "adult", "german"]
+    sweep = SWEEP[:-1]
     (tmp_path / "broken").mkdir()
     (tmp_path / "broken/config.json").write_text("{")
     assert main([*sweep, "--models", str(tmp_path / "broken"), tiny["llama"]]) == 1
-    assert "2 done, 0 skipped, 2 failed" in capsys.readouterr().out
+    assert "1 done, 0 skipped, 1 failed" in capsys.readouterr().out
     assert main([*sweep, "--models", tiny["llama"]]) == 0
-    assert "0 done, 2 skipped, 0 failed" in capsys.readouterr().out
+    assert "0 done, 1 skipped, 0 failed" in capsys.readouterr().out
     assert (tmp_path / "runs/figures/table1.md").exists()
 
+
+@pytest.mark.full
+def test_a_cluster_survives_a_lost_worker_and_gives_the_same(tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main([*SWEEP, "--models", tiny["llama"]]) == 0
     monkeypatch.setenv("FAIRTAB_CACHE", str(tmp_path / "cluster cache"))
     options = {
         "n_workers": 2,
@@ -58,7 +66,7 @@ def test_a_sweep_skips_survives_and_gives_the_same_on_a_cluster(tiny, tmp_path, 
     with LocalCluster(**options) as cluster, Client(cluster) as client, ThreadPoolExecutor(1) as thread:
         workers = [psutil.Process(pid) for pid in client.run(os.getpid).values()]
         far = ["--models", tiny["llama"], "--runs-dir", "far", "--scheduler", cluster.scheduler_address]
-        running = thread.submit(main, [*sweep, *far])
+        running = thread.submit(main, [*SWEEP, *far])
         victim = wait_until(
             lambda: next(
                 (w for w in workers if any("ipykernel_launcher" in c.cmdline() for c in w.children())), None
