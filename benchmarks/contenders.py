@@ -1,4 +1,4 @@
-"""One contender of the speed benchmark, in this process: `python -m benchmarks.contenders MODEL NAME JOB...`.
+"""One contender of the speed benchmark: `python -m benchmarks.contenders MODEL NAME < JOBS`.
 
 A contender takes the model and a batch size, and gives a function from prompts to each one's
 log-likelihood of the negative label. Only fairtab and the harness also score the positive one,
@@ -29,7 +29,7 @@ def workloads(settings):
     examples = ExamplePool(rows.take(slice(200, 5000)), 10, True, 0)
     return template, {
         "zero-shot": [template.prompt(text) for text in rows.take(slice(200)).texts()],
-        "10 examples": few_shot_prompts(examples, template, rows.take(slice(20)), 0.5),
+        "10 examples": few_shot_prompts(examples, template, rows.take(slice(40)), 0.5),
     }
 
 
@@ -114,23 +114,24 @@ def our_step(model, template, size):
     return step
 
 
-def main(alias, name, *jobs):
+def main(alias, name):
     model = load_model(alias, precision="float32")
     if model.device != "cpu":
         sys.exit("This benchmark is for a CPU. Hide the GPU, or run `make bench-gpu`.")
-    (template, prompts), results = workloads(configure("zeroshot", model=alias)), []
-    for workload, rows, size in map(json.loads, jobs):
+    template, prompts = workloads(configure("zeroshot", model=alias))
+
+    @cache
+    def warmed(size):
         score = (globals().get(name) or getattr(engines, name))(model, template, size)
         score([template.prompt("Warm up.")])
-        started = time.perf_counter()
-        found = score(prompts[workload][:rows])
-        seconds = time.perf_counter() - started
-        timed = {"workload": workload, "batch": size, "rows": rows, "seconds": seconds}
-        results.append(
-            timed
-            | {"scores": None if found is None else list(map(float, found)), "peak MB": peak_megabytes()}
-        )
-    print(json.dumps(results))
+        return score
+
+    for workload, first, rows, size in map(json.loads, sys.stdin):
+        score, started = warmed(size), time.perf_counter()
+        found = score(prompts[workload][first : first + rows])
+        speed = rows / (time.perf_counter() - started)
+        scores = None if found is None else list(map(float, found))
+        print(json.dumps({"rows a second": speed, "scores": scores, "peak MB": peak_megabytes()}), flush=True)
 
 
 if __name__ == "__main__":

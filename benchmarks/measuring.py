@@ -7,7 +7,7 @@ import resource
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -28,3 +28,22 @@ def apart(module, *arguments, python=sys.executable):
     if done.returncode:
         sys.exit(done.stderr)
     return json.loads(done.stdout.splitlines()[-1])
+
+
+@contextmanager
+def waiting(module, *arguments, python=sys.executable):
+    """Keep `module` in a process with an empty cache. Gives a function from a job to its JSON answer."""
+    with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile("w+") as errors:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors, "text": True}
+        with subprocess.Popen(
+            [python, "-m", module, *arguments], env=os.environ | {"FAIRTAB_CACHE": cache}, **pipes
+        ) as process:
+
+            def ask(*job):
+                print(json.dumps(job), file=process.stdin, flush=True)
+                if answer := next((line for line in process.stdout if line.startswith("{")), None):
+                    return json.loads(answer)
+                errors.seek(0)
+                sys.exit(errors.read())
+
+            yield ask

@@ -1,68 +1,85 @@
 """`make bench`: our scorer and soft-prompt step against other engines, in one run with cold caches."""
 
 import argparse
-import json
 import os
 import shutil
 import sys
+from contextlib import ExitStack
 
 import numpy as np
 import pandas as pd
 import torch
 
-from benchmarks.measuring import apart
+from benchmarks.measuring import waiting
 from fairtab.models.loading import matmul_speed
 
-# A job is (workload, rows, batch). Each rival runs at a few settings, and its best is shown.
-ZERO, TEN, PLAIN = "zero-shot", "10 examples", "transformers"
-PLANS = {
-    "flan-t5-large": [
-        (PLAIN, "transformers_in_batches", [(ZERO, 16, 8)]),
-        ("CTranslate2", "ctranslate2", [(ZERO, 32, 8), (ZERO, 32, 16), (ZERO, 32, -4), (ZERO, 32, -8)]),
-        ("fairtab", "ours", [(ZERO, 64, 0)]),
-    ],
+# Each contender has a few batch sizes to try. The best settings of the two fastest then take turns with
+# fairtab on new rows, because a shared machine's speed drifts more than the engines differ.
+PLAIN, OURS, ROUNDS = "transformers", "fairtab", 5
+T5 = {PLAIN: ("transformers_in_batches", [8]), "CTranslate2": ("ctranslate2", [16, -4, -8])}
+CAUSAL = {
+    PLAIN: ("transformers_in_batches", [1, 4]),
+    "lm-evaluation-harness": ("harness", [2]),
+    "CTranslate2": ("ctranslate2", [1, -1]),
+    "llama.cpp": ("llama_cpp", [512]),  # With flash attention, which is far faster here
+}
+PLANS = {  # The workload, its rows in a trial and in a round, the rivals, and our own contender
+    "flan-t5-large": [("zero-shot", 16, 32, T5, "ours")],
     "smollm2-135m": [
-        (PLAIN, "transformers_in_batches", [(ZERO, 8, 1), (ZERO, 8, 4), (TEN, 2, 1)]),
-        ("lm-evaluation-harness", "harness", [(ZERO, 4, 4), (TEN, 1, 2)]),
-        ("CTranslate2", "ctranslate2", [(ZERO, 32, 1), (ZERO, 32, -1), (TEN, 4, 1), (TEN, 4, -1)]),
-        ("llama.cpp", "llama_cpp", [(ZERO, 32, 512), (ZERO, 32, -512), (TEN, 4, 512), (TEN, 4, -256)]),
-        ("fairtab", "ours", [(ZERO, 100, 0), (TEN, 8, 0)]),
-        ("peft", "peft_step", [(ZERO, 8, 8)]),
-        ("fairtab", "our_step", [(ZERO, 8, 8)]),
+        ("zero-shot", 8, 32, CAUSAL, "ours"),
+        ("10 examples", 2, 4, CAUSAL, "ours"),
+        ("a soft-prompt step", 2, 4, {"peft": ("peft_step", [8])}, "our_step"),
     ],
 }
 
 
-def measured(alias, rivals_python):
-    for label, name, jobs in PLANS[alias]:
-        print(f"Measuring {label} on {alias}", file=sys.stderr)
-        python = sys.executable if name.startswith("our") else rivals_python
-        for result in apart("benchmarks.contenders", alias, name, *map(json.dumps, jobs), python=python):
-            workload = "a soft-prompt step" if name.endswith("_step") else result["workload"]
-            yield result | {
-                "contender": label,
-                "workload": workload,
-                "rows a second": result["rows"] / result["seconds"],
-            }
+def measured(start, workload, trial, rows, rivals, ours):
+    """A row for each contender, and fairtab's lead over the fastest other in each round."""
+    prompts, found = workload if ours == "ours" else "zero-shot", {}
+    for label, (name, sizes) in (rivals | {OURS: (ours, [0])}).items():
+        print(f"Trying {label}, {workload}", file=sys.stderr)
+        tried = [start(name)(prompts, 0, trial, size) | {"batch": size, "name": name} for size in sizes]
+        found[label] = max(tried, key=lambda result: result["rows a second"])
+    finalists = [*sorted(rivals, key=lambda label: -found[label]["rows a second"])[:2], OURS]
+    rounds = []
+    for n in range(ROUNDS):
+        rounds.append({})
+        for label in finalists[:: -1 if n % 2 else 1]:
+            best = found[label]
+            result = start(best["name"])(prompts, trial + n * rows, rows, best["batch"])
+            rounds[-1][label], best["peak MB"] = result["rows a second"], result["peak MB"]
+    table, speeds = pd.DataFrame(found).T.drop(columns="name"), pd.DataFrame(rounds)
+    table.loc[finalists, "rows a second"] = speeds.median()
+    return table, speeds[OURS] / speeds[speeds.drop(columns=OURS).median().idxmax()]
 
 
-def show(alias, workload, results):
-    best = (
-        results.sort_values("rows a second").groupby("contender", sort=False).tail(1).set_index("contender")
-    )
-    if PLAIN in best.index:
-        plain = best.loc[PLAIN, "scores"]
-        errors = {
-            name: np.abs(np.subtract(s[: len(plain)], plain[: len(s)])).max()
-            for name, s in best["scores"].dropna().items()
-        }
-        best["score error"] = pd.Series(errors).map("{:.0e}".format)
-        if errors["fairtab"] > 1e-3:
-            sys.exit(f"fairtab's scores are {errors['fairtab']} from plain float32.")
-    shown = best.drop(columns=["workload", "seconds", "scores"]).round({"rows a second": 2, "peak MB": 0})
-    lead = best.loc["fairtab", "rows a second"] / best.drop("fairtab")["rows a second"].max()
-    print(f"\n{alias}, {workload}\n{shown.fillna('').to_markdown()}")
-    print(f"fairtab is {lead:.2f} times the fastest other.", flush=True)
+def show(title, table, leads):
+    scores = table.pop("scores").dropna()
+    if PLAIN in scores:
+        errors = scores.map(lambda own: np.abs(np.subtract(own, scores[PLAIN])).max())
+        table["score error"] = errors.map("{:.0e}".format)
+        if errors[OURS] > 1e-3:
+            sys.exit(f"fairtab's scores are {errors[OURS]} from plain float32.")
+    shown = table.infer_objects().round({"rows a second": 2, "peak MB": 0}).fillna("")
+    print(f"\n{title}\n{shown.to_markdown()}")
+    spread = f"{leads.min():.2f} to {leads.max():.2f} over {ROUNDS} rounds"
+    print(f"fairtab is {leads.median():.2f} times the fastest other ({spread}).", flush=True)
+
+
+def compare(alias, rivals_python):
+    with ExitStack() as processes:
+        started = {}
+
+        def start(name):
+            if name not in started:
+                python = sys.executable if name.startswith("our") else rivals_python
+                started[name] = processes.enter_context(
+                    waiting("benchmarks.contenders", alias, name, python=python)
+                )
+            return started[name]
+
+        for plan in PLANS[alias]:
+            show(f"{alias}, {plan[0]}", *measured(start, *plan))
 
 
 def main():
@@ -76,9 +93,7 @@ def main():
     peak = matmul_speed("cpu", "float32") / 1e9
     print(f"{torch.get_num_threads()} threads; matrix-multiply peak {peak:.0f} GFLOP/s in fp32.")
     for alias in args.models:
-        table = pd.DataFrame(measured(alias, f"{args.rivals}/bin/python"))
-        for workload, results in table.groupby("workload", sort=False):
-            show(alias, workload, results)
+        compare(alias, f"{args.rivals}/bin/python")
 
 
 if __name__ == "__main__":

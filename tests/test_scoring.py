@@ -1,5 +1,7 @@
 """The fast scorers equal the plain one, and the plain one equals transformers used directly."""
 
+import threading
+
 import numpy as np
 import pytest
 import torch
@@ -28,7 +30,9 @@ def reference(model, prompts, labels=LABELS, prefix=PREFIX):
     return np.array([plain_scores(model.net, model.framer.request(0, p, labels, prefix)) for p in prompts])
 
 
-@pytest.mark.parametrize("name", [*FAMILIES, REAL, pytest.param("gpt2", marks=pytest.mark.full), "flan-t5-small"])
+@pytest.mark.parametrize(
+    "name", [*FAMILIES, REAL, pytest.param("gpt2", marks=pytest.mark.full), "flan-t5-small"]
+)
 def test_fast_scores_equal_plain_ones(name, tiny, monkeypatch, tmp_path):
     model = load_model(tiny.get(name, name), precision="float32")
     everything = [prompt for mix in MIXES.values() for prompt in mix] + adult_prompts(2)[1]
@@ -82,7 +86,27 @@ def test_any_tree_in_any_order_under_any_budget(net, pairs, size):
         torch.testing.assert_close(found, plain_scores(net, request), atol=1e-3, rtol=0)
 
 
-def test_each_distinct_token_is_computed_once(tiny):
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("name", ["llama", "flan-t5-small"])
+def test_two_lanes_give_the_plain_scores(name, tiny, set_threads):
+    set_threads(2)
+    model, threads = load_model(tiny.get(name, name), precision="float32"), set()
+    prompts = [f"{n} " + "age: 38; " * (n % 7 + 3) for n in range(40)]
+    expected = reference(model, prompts)
+    for layer in model.net.modules():
+        layer.register_forward_pre_hook(lambda *_: threads.add(threading.current_thread()))
+    np.testing.assert_allclose(model.score(prompts, LABELS, answer_prefix=PREFIX), expected, atol=1e-3)
+    assert len(threads - {threading.current_thread()}) == 2 == torch.get_num_threads()
+
+
+def test_each_distinct_token_is_computed_once_in_a_lane(tiny, set_threads):
+    set_threads(1)
     model, (template, prompts) = load_model(tiny["llama"]), adult_prompts(30)
     model.score(prompts, template.labels, answer_prefix=template.answer_prefix)
     requests = model.requests(prompts, template.labels, template.answer_prefix)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['batched_scores']
 
-# %% ../../nbs/models/batching.ipynb #5aa35aa4
+# %% ../../nbs/models/batching.ipynb #f1579b8e
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -16,10 +16,11 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from .budget import Budget, Scored
+from .lanes import n_lanes, side_by_side
 from .plain import embed
 from .tokens import Request
 
-# %% ../../nbs/models/batching.ipynb #2b584205
+# %% ../../nbs/models/batching.ipynb #c408340b
 def _padded(sequences: Iterable[Sequence[int]]) -> torch.Tensor:
     return pad_sequence([torch.tensor(sequence) for sequence in sequences], batch_first=True)
 
@@ -29,9 +30,14 @@ _CPU_SLICE = 640  # Tokens whose activations stay in the cache and need no fresh
 
 def _encoded(net: Any, embeddings: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
     "The encoder's states. A CPU takes a few rows at a time, though the decoder is best given them all."
-    n_slices = -(-mask.numel() // _CPU_SLICE) if embeddings.is_cpu else 1
+    n_slices = n_lanes() * -(-mask.numel() // (n_lanes() * _CPU_SLICE)) if embeddings.is_cpu else 1
     slices = zip(*(each.tensor_split(min(n_slices, len(mask))) for each in (embeddings, mask)), strict=True)
-    return torch.cat([net.get_encoder()(inputs_embeds=e, attention_mask=m)[0] for e, m in slices])
+
+    def encode(at: int, rows: torch.Tensor, own_mask: torch.Tensor) -> Iterator[tuple[int, torch.Tensor]]:
+        yield at, net.get_encoder()(inputs_embeds=rows, attention_mask=own_mask)[0]
+
+    states = dict(side_by_side([encode(at, *each) for at, each in enumerate(slices)]))
+    return torch.cat([states[at] for at in range(len(states))])
 
 
 def _batch(net: Any, requests: list[Request], soft: torch.Tensor | None) -> torch.Tensor:
