@@ -93,10 +93,9 @@ def set_threads():
     torch.set_num_threads(before)
 
 
-@pytest.mark.parametrize("name", ["llama", "flan-t5-small"])
-def test_two_lanes_give_the_plain_scores(name, tiny, set_threads):
+def test_two_lanes_give_the_plain_scores(set_threads):
     set_threads(2)
-    model, threads = load_model(tiny.get(name, name), precision="float32"), set()
+    model, threads = load_model("flan-t5-small", precision="float32"), set()
     prompts = [f"{n} " + "age: 38; " * (n % 7 + 3) for n in range(40)]
     expected = reference(model, prompts)
     for layer in model.net.modules():
@@ -105,8 +104,7 @@ def test_two_lanes_give_the_plain_scores(name, tiny, set_threads):
     assert len(threads - {threading.current_thread()}) == 2 == torch.get_num_threads()
 
 
-def test_each_distinct_token_is_computed_once_in_a_lane(tiny, set_threads):
-    set_threads(1)
+def test_each_distinct_token_is_computed_once(tiny):
     model, (template, prompts) = load_model(tiny["llama"]), adult_prompts(30)
     model.score(prompts, template.labels, answer_prefix=template.answer_prefix)
     requests = model.requests(prompts, template.labels, template.answer_prefix)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LocalModel']
 
-# %% ../../nbs/models/local.ipynb #67581dca
+# %% ../../nbs/models/local.ipynb #64541ff4
 import copy
 import hashlib
 import logging
@@ -23,7 +23,6 @@ from .batching import batched_scores
 from .budget import Budget, Scored
 from .dialogue import end_tokens, hold_conversations, write
 from .forms import Turn, one_instruction
-from .lanes import n_lanes, side_by_side
 from fairtab.models.loading import (
     memory_needed,
     check_fits,
@@ -38,7 +37,7 @@ from fairtab.models.loading import (
 )
 from .packing import packed_scores, packing_obstacle
 from .plain import plain_scores, with_soft_tokens
-from .tokens import Framer, Request, shared_length
+from .tokens import Framer, Request
 
 # %% ../../nbs/models/local.ipynb #b14a9c75
 # The cache cannot know that an architecture's scores were corrected. Raise its number here when they move by over 1e-3.
@@ -53,7 +52,7 @@ def _ahead(requests: Iterator[Request], n: int = 64) -> Iterator[Request]:
             coming = worker.submit(lambda: list(islice(requests, n)))
             yield from ready
 
-# %% ../../nbs/models/local.ipynb #f3fe2491
+# %% ../../nbs/models/local.ipynb #c016cedf
 class LocalModel(Model):
     "A Hugging Face id or folder. Its weights load when they are first needed."
 
@@ -169,19 +168,6 @@ class LocalModel(Model):
                     tokens,
                 )
 
-    def _packs_in_lanes(self) -> bool:
-        plain_cpu = self.device == "cpu" and self.precision == "float32"
-        return plain_cpu and n_lanes() > 1 and packing_obstacle(self.config, 1) is None
-
-    def _in_lanes(self, requests: Iterator[Request]) -> Iterator[Scored]:
-        "Each half of a few hundred requests in its own lane, if that is worth computing their shared start twice."
-        self.net  # noqa: B018  Loaded once, before the lanes start
-        while some := list(islice(requests, 256)):
-            shared = shared_length(some[0].context, some[-1].context)
-            worth = len(some) > 1 and sum(request.length - shared for request in some) > 10 * shared
-            halves = [some[: len(some) // 2], some[len(some) // 2 :]] if worth else [some]
-            yield from side_by_side([self.passes(half, self.budget, self.soft) for half in halves])
-
     @torch.no_grad()
     def _score(self, prompts: list[str], labels: Sequence[str], answer_prefix: str) -> Iterator[list[Result]]:
         n_soft = 0 if self.soft is None else len(self.soft)
@@ -199,11 +185,7 @@ class LocalModel(Model):
             return request
 
         requests = map(measured, self.requests(prompts, labels, answer_prefix, n_soft))
-        for done in (
-            self._in_lanes(requests)
-            if self._packs_in_lanes()
-            else self.passes(requests, self.budget, self.soft)
-        ):
+        for done in self.passes(requests, self.budget, self.soft):
             self.usage.computed_tokens += done.tokens
             if not all(scores.isfinite().all() for scores in done.scores):
                 raise FairtabError(
