@@ -112,3 +112,16 @@ def test_a_notebook_sees_earlier_records_and_a_damaged_one_is_made_again(tmp_pat
             main(["figures", "--records", "runs", "--out", "out"]) == 2
             and record.parent.name in capsys.readouterr().err
         )
+
+
+def test_a_parameter_that_has_its_own_flag_works_or_names_the_flag(tmp_path, capsys):
+    sweep = ["reproduce", "--methods", "baselines", "--datasets", "adult", "--dry-run", "-p"]
+    assert main([*sweep, "scale", "smoke"]) == 0
+    assert "smoke" in capsys.readouterr().out
+    for name in ["model", "models", "dataset", "datasets", "method", "methods"]:
+        assert main([*sweep, name, "x"]) == 2
+        assert f"--{name.removesuffix('s')}s x" in capsys.readouterr().err
+    (table := tmp_path / "t.csv").write_text("sex,age\nf,30\nm,41\n")
+    asked = ["--sensitive", "sex", "--question", "Hire?", "--rate", "0.5", "--out", str(tmp_path / "o.csv")]
+    assert main(["predict", str(table), *asked, "-p", "method", "prior"]) == 2
+    assert "--method" in capsys.readouterr().err

@@ -169,7 +169,7 @@ def column_named(name: str, cells: pd.DataFrame) -> str:
         "column", name, cells.columns
     )
 
-# %% ../../nbs/data/tables.ipynb #47e96480
+# %% ../../nbs/data/tables.ipynb #97288ef4
 _TOTAL = r"(grand |sub[ -]?)?totals?\b|sum\b|average\b|mean\b"
 
 
@@ -213,7 +213,8 @@ def _check_people(cells: pd.DataFrame, numbers: list[int], sensitive: str, heade
         )
     if (repeats := groups == fold(sensitive)).any():
         raise FairtabError(f"Row {numbers[repeats.argmax()]} repeats the header. Delete it.")
-    numeric = [name for name in cells if cells[name].iloc[1:-1][:200].map(_is_number).mean() > 0.7]
+    inner = cells.iloc[1:-1][:200]
+    numeric = [name for name in cells if sum(map(_is_number, inner[name])) > 0.7 * len(inner)]
     for at in (0, -1):
         row = cells.iloc[at]
         odd_group = not groups.iloc[at] or (groups == groups.iloc[at]).sum() == 1

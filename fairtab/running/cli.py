@@ -64,11 +64,15 @@ def _conclude(runs_dir: Path) -> None:
         sep="\n",
     )
 
-# %% ../../nbs/running/cli.ipynb #23542bcd
+# %% ../../nbs/running/cli.ipynb #b7797de4
 def _reproduce(args: argparse.Namespace) -> int:
     from fairtab.running.sweep import grid, survey
 
-    jobs = grid(args.models, args.datasets, args.methods, args.scale, **dict(args.parameter))
+    shared = dict(args.parameter)
+    for name in shared:
+        if (flag := name.removesuffix("s")) in ("model", "dataset", "method"):
+            raise FairtabError(f"A sweep takes `--{flag}s {shared[name]}`, not `-p {name}`.")
+    jobs = grid(args.models, args.datasets, args.methods, **{"scale": args.scale} | shared)
     if not args.dry_run:
         return _sweep(jobs, args.runs_dir, args.scheduler)
     table, advice = survey(jobs)

@@ -205,12 +205,14 @@ class FairTabClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
         return tags
 
-# %% ../../nbs/running/estimator.ipynb #e8fe1a20
+# %% ../../nbs/running/estimator.ipynb #0acaa121
 def _settings(classifier: FairTabClassifier) -> Settings:
     if not (method := load_method(classifier.method)).row_by_row:
         raise FairtabError(
             f"Under {method.name} a row's answer depends on its batch, so it cannot be a classifier. Choose another method."
         )
+    if "method" in (classifier.options or {}):
+        raise FairtabError("The method is not one of its own options. Pass `method=`, or `--method`.")
     named = {name: getattr(classifier, name) for name in ("model", "instructions", "objective", "seed")}
     return configure(method, **{"dataset": "table", "scale": "laptop", **named, **(classifier.options or {})})
 
