@@ -173,5 +173,5 @@ def test_a_saved_classifier_predicts_the_same_in_a_new_process(tiny, tmp_path, m
 def test_a_table_of_two_people_is_decided(predict, tmp_path):
     (tmp_path / "a.csv").write_text("sex,age\nf,30\nm,41\n")
     status, said = predict("a.csv", "--rate", "0.5")
-    assert status == 0 and "Nobody can know yet" in said
+    assert status == 0 and "Do not act on these decisions: they select 2 of 2" in said
     assert read(tmp_path / "out.csv")["age"].tolist() == ["30", "41"]

@@ -34,7 +34,7 @@ h1{font-size:1.25em;margin:0}h2{font-size:1.1em;margin:1.6em 0 .4em;break-after:
 .verdict{border-left:.4em solid #b36b00;background:#fdf5e6;padding:.7em 1em}
 .verdict.no{border-color:#b3261e;background:#fceeee}.verdict.yes{border-color:#1b6e3c;background:#edf7f0}
 table{border-collapse:collapse;width:100%;font-size:.9em;margin:1em 0}td,th{padding:.3em .4em;border-bottom:1px solid #ddd;text-align:left;vertical-align:top}
-td{overflow-wrap:normal}dt{font-weight:600}dd{margin:0 0 .5em}pre{white-space:pre-wrap;background:#f4f4f4;padding:.7em;font-size:.85em}
+td,thead th{overflow-wrap:normal}dt{font-weight:600}dd{margin:0 0 .5em}pre{white-space:pre-wrap;background:#f4f4f4;padding:.7em;font-size:.85em}
 .track{background:#eee;height:.9em;margin:.1em 0 .5em}.bar{background:#0173b2;height:100%}
 tr,.verdict,.group,pre{break-inside:avoid}*{print-color-adjust:exact;-webkit-print-color-adjust:exact}
 @media print{body{font-size:10.5pt;margin:0;max-width:none}}
