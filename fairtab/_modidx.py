@@ -958,6 +958,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                          'fairtab/models/served.py'),
                                        'fairtab.models.served.ServedModel.scoring': ( 'models/served.html#servedmodel.scoring',
                                                                                       'fairtab/models/served.py'),
+                                       'fairtab.models.served._as_spelled': ('models/served.html#_as_spelled', 'fairtab/models/served.py'),
                                        'fairtab.models.served._finite': ('models/served.html#_finite', 'fairtab/models/served.py'),
                                        'fairtab.models.served.split_address': ( 'models/served.html#split_address',
                                                                                 'fairtab/models/served.py'),

@@ -179,5 +179,5 @@ def test_group_cuts_on_a_real_llama_cpp_server_agree_with_the_local_model(tmp_pa
             [[Turn("R1: Is snow white?", ["R1"])]], ["no", "yes"]
         )
     print("Rank correlation:", agreement := decided[0]["score"].corr(decided[1]["score"], method="spearman"))
-    assert agreement > 0.9 and replies[0].text in ("R1: [no]", "R1: [yes]")
+    assert agreement > 0.99 and replies[0].text in ("R1: [no]", "R1: [yes]")
     assert np.allclose(decided[0].groupby("sex")["prediction"].mean(), 0.3, atol=0.05)

@@ -33,7 +33,15 @@ def split_address(name: str) -> tuple[str, str] | None:
         )
     return model, url.geturl().rstrip("/")
 
-# %% ../../nbs/models/served.ipynb #a74771b6
+# %% ../../nbs/models/served.ipynb #e7c67995
+def _as_spelled(exact: dict[int, float], any_spelling: list[float], least: float) -> list[float]:
+    "Each label's log-probability in our spelling. A missing one keeps the odds that all spellings give it."
+    if not exact:
+        return any_spelling
+    shift = max(value - any_spelling[at] for at, value in exact.items())
+    return [exact.get(at, min(value + shift, least)) for at, value in enumerate(any_spelling)]
+
+
 def top_token_scores(places: list[Any], labels: Sequence[str]) -> list[float] | None:
     "Each label's log-probability, or None if the reply comes to no label."
     words, bracketed, before = [label.strip(" []").casefold() for label in labels], "[" in labels[0], ""
@@ -54,7 +62,11 @@ def top_token_scores(places: list[Any], labels: Sequence[str]) -> list[float] | 
             if all(at is None for at, _ in found):
                 return None
             sums = [sum(math.exp(value) for at, value in found if at == label) for label in range(len(words))]
-            return [math.log(each) if each else min(value for _, value in found) for each in sums]
+            least, exact = min(value for _, value in found), dict[int, float]()
+            for (at, value), each in zip(found, top, strict=True):
+                if at is not None and labels[at].strip(" []").startswith(str(dig(each, "token"))):
+                    exact[at] = max(value, exact.get(at, value))
+            return _as_spelled(exact, [math.log(each) if each else least for each in sums], least)
         before += token
     return None
 
