@@ -56,7 +56,7 @@ class Result(NamedTuple):
 class Refusal(NamedTuple):
     reason: str
 
-# %% ../../nbs/models/base.ipynb #8bb7c95a
+# %% ../../nbs/models/base.ipynb #b72ae1da
 @dataclass
 class Usage:
     "What a model has been asked so far."
@@ -69,8 +69,8 @@ class Usage:
     unreadable: set[tuple[int, int]] = field(
         default_factory=set, repr=False
     )  # Each such reply's prompt and attempt
-    last_prompt: str = field(default="", repr=False)  # For a report to show
     _seen: set[str] = field(default_factory=set, repr=False)
+    last_prompt: str = field(default="", repr=False)  # For a report to show
 
     def add(self, key: str, prompt_tokens: int, reply_tokens: int = 0, unknown_tokens: int = 0) -> None:
         if key not in self._seen:
