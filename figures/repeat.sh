@@ -10,7 +10,7 @@ others() { run --datasets german acs_income acs_coverage "$@"; }
 # The study: flan-t5-large on the same 3,000 fresh rows of Adult.
 adult --methods baselines prior -p n_fresh 3000
 adult --methods prior -p n_fresh 3000 -p group_blind True
-adult --methods zeroshot thresholds -p n_test 1000 -p n_fresh 3000
+adult --methods zeroshot thresholds -p n_test 5000 -p n_fresh 3000
 
 others --methods baselines prior -p n_fresh 1000
 others --methods zeroshot thresholds -p n_test 1000 -p n_fresh 1000
