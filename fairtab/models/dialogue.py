@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig
+from transformers.cache_utils import DynamicLayer
 
 from fairtab.core.errors import FairtabError
 from fairtab.models.base import Reply, Sampling
@@ -72,7 +73,22 @@ def write(
         reply[: next((at + 1 for at, token in enumerate(reply) if token in ends), None)] for reply in replies
     ]
 
-# %% ../../nbs/models/dialogue.ipynb #750b906a
+# %% ../../nbs/models/dialogue.ipynb #d727fc2c
+class _RoomyLayer(DynamicLayer):  # type: ignore[misc]
+    room: Sequence[torch.Tensor] = ()
+
+    def update(self, keys: torch.Tensor, values: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        start = self.get_seq_length()
+        end = start + keys.shape[-2]
+        if not self.room or end > self.room[0].shape[-2]:
+            spare = (0, 0, 0, end - start + 256)
+            self.room = [torch.nn.functional.pad(kept, spare) for kept in (self.keys, self.values)]
+        for room, new in zip(self.room, (keys, values), strict=True):
+            room[..., start:end, :] = new
+        self.keys, self.values = (room[..., :end, :] for room in self.room)
+        return self.keys, self.values
+
+# %% ../../nbs/models/dialogue.ipynb #2740c327
 class Tape:
     def __init__(self, net: Any, n_rows: int, source: list[int] | None = None) -> None:
         self.net, self.cache, self.computed = net, None, len(source or ())
@@ -96,6 +112,9 @@ class Tape:
             }
         output = self.net(**inputs, cache=self.cache, use_cache=True)
         self.cache = output.cache
+        for layer in getattr(self.cache, "layers", ()):
+            if type(layer) is DynamicLayer and layer.get_seq_length():
+                layer.__class__ = _RoomyLayer
         return torch.as_tensor(output.logits[:, -1])
 
 # %% ../../nbs/models/dialogue.ipynb #e56664d5
