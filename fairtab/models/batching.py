@@ -33,11 +33,8 @@ def _encoded(net: Any, embeddings: torch.Tensor, mask: torch.Tensor) -> torch.Te
     n_slices = n_lanes() * -(-mask.numel() // (n_lanes() * _CPU_SLICE)) if embeddings.is_cpu else 1
     slices = zip(*(each.tensor_split(min(n_slices, len(mask))) for each in (embeddings, mask)), strict=True)
 
-    def encode(at: int, rows: torch.Tensor, own_mask: torch.Tensor) -> Iterator[tuple[int, torch.Tensor]]:
-        yield at, net.get_encoder()(inputs_embeds=rows, attention_mask=own_mask)[0]
-
-    states = dict(side_by_side([encode(at, *each) for at, each in enumerate(slices)]))
-    return torch.cat([states[at] for at in range(len(states))])
+    jobs = [partial(net.get_encoder(), inputs_embeds=rows, attention_mask=own) for rows, own in slices]
+    return torch.cat([encoded[0] for encoded in side_by_side(jobs)])
 
 
 def _batch(net: Any, requests: list[Request], soft: torch.Tensor | None) -> torch.Tensor:

@@ -75,6 +75,8 @@ def write(
 
 # %% ../../nbs/models/dialogue.ipynb #d727fc2c
 class _RoomyLayer(DynamicLayer):  # type: ignore[misc]
+    keys: torch.Tensor
+    values: torch.Tensor
     room: Sequence[torch.Tensor] = ()
 
     def update(self, keys: torch.Tensor, values: torch.Tensor, *args: Any, **kwargs: Any) -> Any:

@@ -7,8 +7,8 @@ __all__ = []
 
 # %% ../../nbs/models/lanes.ipynb #396100e8
 import os
-from collections.abc import Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import TypeVar
 
@@ -35,21 +35,14 @@ def _workers(threads: int, process: int) -> ThreadPoolExecutor:
 _T = TypeVar("_T")
 
 
-def side_by_side(streams: Sequence[Iterator[_T]]) -> Iterator[_T]:
-    "The items of all the streams, as they come."
-    if len(streams) < 2 or n_lanes() == 1:
-        yield from (item for stream in streams for item in stream)
-        return
+def side_by_side(jobs: Sequence[Callable[[], _T]]) -> list[_T]:
+    "Each job's result, in the order of the jobs."
+    if len(jobs) < 2 or n_lanes() == 1:
+        return [job() for job in jobs]
     threads = torch.get_num_threads()
-    workers = _workers(threads // 2, os.getpid())
-    running = {workers.submit(next, stream, None): stream for stream in streams}
+    running = list(map(_workers(threads // 2, os.getpid()).submit, jobs))
     try:
-        while running:
-            for step in wait(running, return_when=FIRST_COMPLETED).done:
-                stream = running.pop(step)
-                if (item := step.result()) is not None:
-                    running[workers.submit(next, stream, None)] = stream
-                    yield item
+        return [each.result() for each in running]
     finally:
-        wait([step for step in running if not step.cancel()])
+        wait([each for each in running if not each.cancel()])
         torch.set_num_threads(threads)  # The default for any thread that starts later
