@@ -12,7 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 import pandas as pd
-from scipy.special import ndtr
+from scipy.special import ndtr, stdtrit
 
 from ..core.objectives import PARITY
 from .metrics import Estimate, measure, minus, share
@@ -100,9 +100,19 @@ def _best(record: Record, kind: str) -> Entry | None:
     return next((entry_named(record, name) for name in names if name.startswith(kind)), None)
 
 
+def _beyond_placebo(record: Record, entry: Entry) -> _Evidence:
+    gain = _gain(record, entry)
+    if not (placebo := _best(record, "placebo")):
+        return gain
+    lead = minus(*(measures(each).demographic_parity for each in (entry, placebo)))
+    control = _judge("Its lead over the best meaningless instruction", lead, margin=0)
+    weaker = max(control, gain, key=lambda each: (each.verdict != _HOLDS, each.p or 0))
+    return (weaker if gain.verdict == _HOLDS else gain)._replace(text=f"{gain.text}. {control.text}")
+
+
 def _instruction(kind: str, record: Record, peers: Sequence[Record]) -> _Evidence:
     if entry := _best(record, kind):
-        return _gain(record, entry)
+        return _beyond_placebo(record, entry)
     return _Evidence(
         f"“{record['selected']}” won, and no instruction of this kind was judged on fresh rows",
         needs="A run with controls",
@@ -117,7 +127,7 @@ def _keeps_accuracy(record: Record, peers: Sequence[Record]) -> _Evidence:
         )
     return _judge("Change in accuracy", estimate(entry["versus_unmitigated"]["fresh"]["accuracy"]), -0.05, 0)
 
-# %% ../../nbs/evaluation/claims.ipynb #71a87c97
+# %% ../../nbs/evaluation/claims.ipynb #06dd07a3
 def _rise(record: Record) -> tuple[str, Estimate] | _Evidence:
     "What was followed and how far it rose, or why that cannot be said."
     group, (_, positives) = next(iter(record["details"]["negatives_and_positives"].items()))
@@ -156,30 +166,51 @@ def _does_not_steer(record: Record, peers: Sequence[Record]) -> _Evidence:
         else _Evidence(text, _UNTOLD, 1.0, _more_rows(rise, max(abs(rise.value), 0.05 - abs(rise.value))))
     )
 
+# %% ../../nbs/evaluation/claims.ipynb #cd5ee515
+def _over_seeds(differences: Sequence[Estimate]) -> Estimate:
+    n, table = len(differences), pd.DataFrame(differences)
+    value, low, high = table.mean(skipna=False)
+    between = float(stdtrit(n - 1, 0.975) * table["value"].sem()) if n > 1 else 0
+    return Estimate(
+        value, value - math.hypot(value - low, between), value + math.hypot(high - value, between)
+    )
 
+
+def _paired(record: Record, rival: dict[str, str], peers: Sequence[Record]) -> list[tuple[Record, Record]]:
+    "Each seed of a run, with the rival's run of that seed."
+    same_rows = [r for r in peers if r["dataset"]["sizes"]["fresh"] == record["dataset"]["sizes"]["fresh"]]
+    seeds = where(same_rows, **{name: value for name, value in record["settings"].items() if name != "seed"})
+    return [
+        (own, other) for own in seeds for other in where(same_rows, seed=own["settings"]["seed"], **rival)[:1]
+    ]
+
+# %% ../../nbs/evaluation/claims.ipynb #74ced8b4
 def _beats(name: str, rival: dict[str, str], record: Record, peers: Sequence[Record]) -> _Evidence:
     "Whether a run's accuracy or ratio on fresh rows is above that of the peer with the `rival` settings."
-    if not (others := where(peers, seed=record["settings"]["seed"], **rival)):
-        return _Evidence("The rival was not run with this model", needs="A run of the rival")
-    ours, theirs = (getattr(measures(selected(r)), name) for r in (record, others[0]))
-    what = "accuracy" if name == "accuracy" else "DP ratio"
-    rates = f"The rates are {_rates(selected(record))}, against the rival's {_rates(selected(others[0]))}"
-    found = _judge(f"{rates}. Difference in {what} on fresh rows", minus(ours, theirs), margin=0)
-    if not (has_skill(record) and has_skill(others[0])):
+    if not (pairs := _paired(record, rival, peers)):
+        return _Evidence("The rival was not run with this model on these rows", needs="A run of the rival")
+    difference = _over_seeds([minus(*(getattr(measures(selected(r)), name) for r in pair)) for pair in pairs])
+    ours, theirs = (_rates(selected(r)) for r in pairs[0])
+    what, runs = "accuracy" if name == "accuracy" else "DP ratio", [r for pair in pairs for r in pair]
+    seeds = f", over {len(pairs)} seeds" if len(pairs) > 1 else ", with one seed"
+    text = f"The first seed's rates are {ours}, against the rival's {theirs}. Difference in {what} on fresh rows{seeds}"
+    found = _judge(text, difference, margin=0)
+    if len(pairs) > 1:
+        found = found._replace(needs=found.needs.replace("rows", "rows and seeds"))
+    if not all(map(has_skill, runs)):
         return _Evidence(f"{found.text}, but one shows no skill", needs=_SKILL)
-    if name == "accuracy" and any(
-        audit_of(selected(r), PARITY).verdict != "pass" for r in (record, others[0])
-    ):
+    if name == "accuracy" and any(audit_of(selected(r), PARITY).verdict != "pass" for r in runs):
         return _Evidence(f"{found.text}, but not both pass the audit", needs="A model on which both pass")
     return found
 
-# %% ../../nbs/evaluation/claims.ipynb #ea31c45d
+# %% ../../nbs/evaluation/claims.ipynb #1215652c
 def _unlike(record: Record, peers: Sequence[Record]) -> _Evidence:
     if not record["details"]["tally"].get("answers changed"):
         return _Evidence("The model changed no answer", needs="A model that refines")
     rows, differ = record["dataset"]["sizes"]["test"], record["details"]["differs_from_nearest"]
     after, before = (share(round((differ[stage] or 0) * rows), rows) for stage in ("after", "before"))
-    return _judge("Change in the share who differ from their nearest neighbour", minus(after, before))
+    found = _judge("Change in the share who differ from their nearest neighbour", minus(after, before))
+    return found if has_skill(record) else _Evidence(f"{found.text}, but with no skill shown", needs=_SKILL)
 
 
 def _needs_strength(record: Record, peers: Sequence[Record]) -> _Evidence:
