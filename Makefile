@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-full lint drift export lab docs figures reference bench bench-commands bench-prior bench-catboost bench-memory bench-gpu
+.PHONY: demo test test-full lint drift export lab docs figures reference study bench bench-commands bench-prior bench-catboost bench-memory bench-gpu
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -52,6 +52,9 @@ figures: .venv/installed
 
 reference: .venv/installed
 	bash figures/repeat.sh
+
+study: .venv/installed
+	bash figures/finish.sh
 
 # The rival engines get their own environment, which borrows torch and transformers from ours.
 .venv-rivals/installed: .venv/installed
