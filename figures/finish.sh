@@ -23,5 +23,4 @@ large --methods fewshot -p n_examples 4 -p shares 0,0.5,1 -p n_pool 2000 -p n_te
 for seed in 1 2; do for penalty in paper none; do
   large --methods softprompt -p compare False -p n_test 200 -p penalty $penalty -p seed $seed
 done; done
-adult --methods zeroshot selfrefine --models smollm2-1.7b -p n_test 40 -p n_fresh 400
 fairtab figures
