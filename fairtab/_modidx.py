@@ -477,6 +477,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                'fairtab/evaluation/plots.py'),
                                           'fairtab.evaluation.plots._label': ( 'evaluation/plots.html#_label',
                                                                                'fairtab/evaluation/plots.py'),
+                                          'fairtab.evaluation.plots._lead': ('evaluation/plots.html#_lead', 'fairtab/evaluation/plots.py'),
                                           'fairtab.evaluation.plots._looks': ( 'evaluation/plots.html#_looks',
                                                                                'fairtab/evaluation/plots.py'),
                                           'fairtab.evaluation.plots.canvas': ( 'evaluation/plots.html#canvas',

@@ -77,6 +77,15 @@ def _fairest(records: Sequence[Record], ratios: Sequence[Estimate]) -> int:
     )
 
 
+def _lead(best: Record, n_runs: int) -> str:
+    "The words that open a title about `best`. A ratio that is undefined is not the highest of anything."
+    if n_runs == 1 or np.isnan(measures(selected(best)).demographic_parity.value):
+        return ""
+    return (
+        f"The highest ratio{' of a language model with skill' * (has_skill(best) and uses_model(best))} is "
+    )
+
+
 def _looks(records: Sequence[Record]) -> list[dict[str, Any]]:
     "A colour by method and a marker by run. Runs of a single method differ in colour too."
     single = len({record["method"] for record in records}) == 1 < len(records)
@@ -142,15 +151,8 @@ def plot_tradeoff(records: Sequence[Record]) -> Figure:
     records = [record for record in records if not any(record is draw for draw in draws)]
     fresh = [measures(selected(record)) for record in records]
     best = records[_fairest(records, [found.demographic_parity for found in fresh])]
-    lead = (
-        ""
-        if len(records) == 1
-        else "The highest ratio of a language model with skill is "
-        if has_skill(best) and uses_model(best)
-        else "The highest ratio is "
-    )
     note = f"Small marks: candidates on test rows, with the Pareto front joined. Large marks: the selected one on fresh rows, with 95% intervals. Crosses: unmitigated, on fresh rows. {sources(records)}"
-    with canvas(lead + headline(best), note, width=10) as (figure, (axes,)):
+    with canvas(_lead(best, len(records)) + headline(best), note, width=10) as (figure, (axes,)):
         for record, found, look in zip(records, fresh, _looks(records), strict=True):
             points = np.array([quick_measures(entry["counts"]["test"]) for entry in record["candidates"]]) * [
                 1,
@@ -186,14 +188,9 @@ def plot_tradeoff(records: Sequence[Record]) -> Figure:
             axes.plot(ratios, 100 * accuracies, "o", label=f"The baseline's other {len(draws)} draws", **look)
         figure.set_figheight(max(4.6, 3 + 0.4 * len(records)))
         shown = fresh[records.index(best)]
-        axes.axvspan(
-            shown.parity_floor,
-            1,
-            color="grey",
-            alpha=0.12,
-            lw=0,
-            label="Where perfect parity lands, 19 times in 20",
-        )
+        if not np.isnan(shown.demographic_parity.value):
+            label = "Where perfect parity lands, 19 times in 20"
+            axes.axvspan(shown.parity_floor, 1, color="grey", alpha=0.12, lw=0, label=label)
         if "regression" in best:
             ratio, accuracy = quick_measures(best["regression"]["counts"]["fresh"])
             axes.plot(ratio, 100 * accuracy, "k+", ms=11, mew=2, label="Logistic regression, same labels")
@@ -246,12 +243,8 @@ def plot_cost(records: Sequence[Record]) -> Figure:
     ]
     ratios = [measures(selected(record)).demographic_parity for record in records]
     best = _fairest(records, ratios)
-    lead = (
-        "The highest ratio with skill"
-        if has_skill(records[best])
-        else "No run shows skill. The highest ratio"
-    )
-    title = f"{lead}, {run_name(records[best])} on {model_name(records[best])}, is {ratios[best]} ({verdicts(records[best])}), for {spent[best]:,.0f} tokens a row."
+    cost = f"Tokens a row, on {model_name(records[best])}: {spent[best]:,.1f}."
+    title = f"{_lead(records[best], len(records))}{headline(records[best])} {cost}"
     with canvas(title, f"95% intervals over fresh rows. {sources(records)}", width=10) as (
         figure,
         (axes,),
