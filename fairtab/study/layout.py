@@ -69,7 +69,13 @@ def in_table(name: str, records: Sequence[Record]) -> list[Record]:
         large = paper_model(record) in ("llama70b", "claude")
         return record["method"] == "selfrefine" or (record["method"] == "zeroshot" and large)
 
-    return [r for r in records if r["method"] == "baselines" or second(r) == (name == "table2")]
+    refining = {model_name(record) for record in records if record["method"] == "selfrefine"}
+
+    def yardstick(record: Record) -> bool:
+        before = name == "table2" and record["method"] == "zeroshot" and model_name(record) in refining
+        return before or record["method"] == "baselines"
+
+    return [r for r in records if yardstick(r) or second(r) == (name == "table2")]
 
 
 def _three(family: list[Record], split: str) -> list[str]:
