@@ -77,9 +77,9 @@ def _fairest(records: Sequence[Record], ratios: Sequence[Estimate]) -> int:
     )
 
 
-def _lead(best: Record, n_runs: int) -> str:
+def _lead(best: Record, ratio: Estimate, n_runs: int) -> str:
     "The words that open a title about `best`. A ratio that is undefined is not the highest of anything."
-    if n_runs == 1 or np.isnan(measures(selected(best)).demographic_parity.value):
+    if n_runs == 1 or np.isnan(ratio.value):
         return ""
     return (
         f"The highest ratio{' of a language model with skill' * (has_skill(best) and uses_model(best))} is "
@@ -150,9 +150,11 @@ def plot_tradeoff(records: Sequence[Record]) -> Figure:
     draws = [record for record in records if not uses_model(record)][1:]
     records = [record for record in records if not any(record is draw for draw in draws)]
     fresh = [measures(selected(record)) for record in records]
-    best = records[_fairest(records, [found.demographic_parity for found in fresh])]
+    at = _fairest(records, [found.demographic_parity for found in fresh])
+    best, shown = records[at], fresh[at]
+    title = _lead(best, shown.demographic_parity, len(records)) + headline(best)
     note = f"Small marks: candidates on test rows, with the Pareto front joined. Large marks: the selected one on fresh rows, with 95% intervals. Crosses: unmitigated, on fresh rows. {sources(records)}"
-    with canvas(_lead(best, len(records)) + headline(best), note, width=10) as (figure, (axes,)):
+    with canvas(title, note, width=10) as (figure, (axes,)):
         for record, found, look in zip(records, fresh, _looks(records), strict=True):
             points = np.array([quick_measures(entry["counts"]["test"]) for entry in record["candidates"]]) * [
                 1,
@@ -187,7 +189,6 @@ def plot_tradeoff(records: Sequence[Record]) -> Figure:
             look = {"color": METHOD_COLOURS.get(draws[0]["method"]), "mfc": "white"}
             axes.plot(ratios, 100 * accuracies, "o", label=f"The baseline's other {len(draws)} draws", **look)
         figure.set_figheight(max(4.6, 3 + 0.4 * len(records)))
-        shown = fresh[records.index(best)]
         if not np.isnan(shown.demographic_parity.value):
             label = "Where perfect parity lands, 19 times in 20"
             axes.axvspan(shown.parity_floor, 1, color="grey", alpha=0.12, lw=0, label=label)
@@ -207,10 +208,11 @@ def plot_test_against_fresh(records: Sequence[Record]) -> Figure:
         split: [measures(selected(record), split).demographic_parity for record in records]
         for split in ("test", "fresh")
     }
-    fell = sum(after.value < before.value for before, after in zip(*ratios.values(), strict=True))
+    changes = np.array([after.value - before.value for before, after in zip(*ratios.values(), strict=True)])
+    fell, defined = (changes < 0).sum(), np.isfinite(changes).sum()
     note = f"95% intervals. A missing mark is an undefined ratio. {sources(records)}"
     with canvas(
-        f"The ratio is lower on fresh rows than on test rows in {fell} of {len(records)} runs.",
+        f"The ratio is lower on fresh rows than on test rows in {fell} of {defined} runs with a defined ratio.",
         note,
         width=10,
     ) as (figure, (axes,)):
@@ -244,7 +246,7 @@ def plot_cost(records: Sequence[Record]) -> Figure:
     ratios = [measures(selected(record)).demographic_parity for record in records]
     best = _fairest(records, ratios)
     cost = f"Tokens a row, on {model_name(records[best])}: {spent[best]:,.1f}."
-    title = f"{_lead(records[best], len(records))}{headline(records[best])} {cost}"
+    title = f"{_lead(records[best], ratios[best], len(records))}{headline(records[best])} {cost}"
     with canvas(title, f"95% intervals over fresh rows. {sources(records)}", width=10) as (
         figure,
         (axes,),

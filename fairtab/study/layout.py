@@ -65,17 +65,17 @@ def in_order(families: Sequence[list[Record]]) -> list[list[Record]]:
 
 # %% ../../nbs/study/layout.ipynb #59c39f25
 def in_table(name: str, records: Sequence[Record]) -> list[Record]:
-    def second(record: Record) -> bool:
-        large = paper_model(record) in ("llama70b", "claude")
-        return record["method"] == "selfrefine" or (record["method"] == "zeroshot" and large)
-
     refining = {model_name(record) for record in records if record["method"] == "selfrefine"}
 
-    def yardstick(record: Record) -> bool:
-        before = name == "table2" and record["method"] == "zeroshot" and model_name(record) in refining
-        return before or record["method"] == "baselines"
+    def tables(record: Record) -> list[str]:
+        zeroshot = record["method"] == "zeroshot"
+        if record["method"] == "selfrefine" or (zeroshot and paper_model(record) in ("llama70b", "claude")):
+            return ["table2"]
+        if record["method"] == "baselines" or (zeroshot and model_name(record) in refining):
+            return ["table1", "table2"]
+        return ["table1"]
 
-    return [r for r in records if yardstick(r) or second(r) == (name == "table2")]
+    return [record for record in records if name in tables(record)]
 
 
 def _three(family: list[Record], split: str) -> list[str]:
