@@ -16,16 +16,20 @@ from matplotlib.figure import Figure
 
 from .metrics import group_rates, number, quick_measures
 from .paper import PAPER, paper_cell
-from .plots import METHOD_COLOURS, MARKERS, PALETTE, RATIO_AXIS, canvas, sources, whiskers
-from .records import Record, measures, selected
+from fairtab.evaluation.plots import (
+    METHOD_COLOURS,
+    MARKERS,
+    PALETTE,
+    RATIO_AXIS,
+    canvas,
+    early_exits,
+    sources,
+    whiskers,
+)
+from .records import Record, entry_named, measures, selected
 from .tables import model_name
 
 # %% ../../nbs/evaluation/method_plots.ipynb #3b76619f
-def _early_exits(records: Sequence[Record]) -> str:
-    dropped = any("dropped_after" in entry for record in records for entry in record["candidates"])
-    return " A candidate that halving dropped is shown on the rows it saw." * dropped
-
-
 def plot_shares(records: Sequence[Record]) -> Figure:
     "Few-shot runs that differ only by seed, on their test rows."
     groups = list(records[0]["candidates"][0]["params"]["shares"])
@@ -56,7 +60,7 @@ def plot_shares(records: Sequence[Record]) -> Figure:
     )
     data = records[0]["dataset"]
     note = f"{data['sizes']['test']:,} test rows of {data['name']}. {band} A missing point is an undefined ratio. {sources(records)}"
-    with canvas(title, note + _early_exits(records), columns=2, width=10) as (figure, (axes, beside)):
+    with canvas(title, note + early_exits(records), columns=2, width=10) as (figure, (axes, beside)):
         for i, other in enumerate(means.index.unique("other")):
             mean, deviation = means.loc[other], deviations.loc[other]
             for column, style in (("own rate", "-"), ("other rate", ":")):
@@ -100,15 +104,24 @@ def plot_shares(records: Sequence[Record]) -> Figure:
 def plot_manual(records: Sequence[Record]) -> Figure:
     "The paper's Figure 3: the default and the three manual prompts, for each model."
     names = ["default", "manual 1", "manual 2", "manual 3"]
-    found = [[measures(c, "test") for c in record["candidates"] if c["name"] in names] for record in records]
+    shown = [r | {"candidates": [c for c in r["candidates"] if c["name"] in names]} for r in records]
+    found = [[measures(c, "test") for c in record["candidates"]] for record in shown]
     moved = np.nan_to_num(
         [m.demographic_parity.value - row[0].demographic_parity.value for row in found for m in row[1:]]
     )
     span = " to ".join(dict.fromkeys(f"{end:+.2f}" for end in (moved.min(), moved.max())))
     title = f"The manual prompts move the DP ratio on test rows by {span}."
-    data = records[0]["dataset"]
-    note = f"95% intervals over {data['sizes']['test']:,} test rows of {data['name']}. A missing bar is a ratio of 0 or an undefined one. {sources(records)}"
-    with canvas(title, note + _early_exits(records), columns=2, width=10) as (figure, (left, right)):
+    data, best = records[0]["dataset"], records[0].get("controls", {}).get("best manual")
+    if best and len(records) == 1:
+        before, after = (
+            number(measures(each).demographic_parity.value)
+            for each in (records[0]["unmitigated"], entry_named(records[0], best))
+        )
+        title += (
+            f" On {data['sizes']['fresh']:,} fresh rows, the best of them takes it from {before} to {after}."
+        )
+    note = f"95% intervals over {'up to ' * bool(early_exits(shown))}{data['sizes']['test']:,} test rows of {data['name']}.{early_exits(shown)} A missing bar is a ratio of 0 or an undefined one. {sources(records)}"
+    with canvas(title, note, columns=2, width=10) as (figure, (left, right)):
         width = 0.7 / len(records)
         for i, (record, row) in enumerate(zip(records, found, strict=True)):
             at = np.arange(4) + (i - (len(records) - 1) / 2) * width

@@ -134,6 +134,13 @@ def plot_rates(record: Record) -> Figure:
         draw_rates(axes, {name: measures(entry).rates for name, entry in entries.items()})
     return figure
 
+# %% ../../nbs/evaluation/plots.ipynb #f6de69b0
+def early_exits(records: Sequence[Record]) -> str:
+    seen = sorted({c["dropped_after"] for r in records for c in r["candidates"] if "dropped_after" in c})
+    span = " to ".join(dict.fromkeys(f"{n:,}" for n in seen[:1] + seen[-1:]))
+    said = f" A candidate that halving dropped is shown on only {span} rows, drawn evenly from the groups."
+    return said * bool(seen)
+
 # %% ../../nbs/evaluation/plots.ipynb #460cbec6
 def _front(record: Record, points: Any) -> Any:
     "The points on the front, among the candidates that saw all the test rows."
@@ -153,7 +160,7 @@ def plot_tradeoff(records: Sequence[Record]) -> Figure:
     at = _fairest(records, [found.demographic_parity for found in fresh])
     best, shown = records[at], fresh[at]
     title = _lead(best, shown.demographic_parity, len(records)) + headline(best)
-    note = f"Small marks: candidates on test rows, with the Pareto front joined. Large marks: the selected one on fresh rows, with 95% intervals. Crosses: unmitigated, on fresh rows. {sources(records)}"
+    note = f"Small marks: candidates on test rows, with the Pareto front joined. Large marks: the selected one on fresh rows, with 95% intervals. Crosses: unmitigated, on fresh rows.{early_exits(records)} {sources(records)}"
     with canvas(title, note, width=10) as (figure, (axes,)):
         for record, found, look in zip(records, fresh, _looks(records), strict=True):
             points = np.array([quick_measures(entry["counts"]["test"]) for entry in record["candidates"]]) * [

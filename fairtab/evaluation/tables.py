@@ -180,16 +180,16 @@ def extreme_prompts(records: Sequence[Record]) -> pd.DataFrame:
     "For each fair-prompt run, the instructions with the highest and the lowest DP ratio on the test rows."
     rows = {}
     for record in records:
-        ratios = [
-            (measures(c, "test").demographic_parity, c["params"]["instruction"]) for c in record["candidates"]
-        ]
+        ratios = [(measures(c, "test").demographic_parity, c) for c in record["candidates"]]
         ranked = (
             sorted((pair for pair in ratios if not np.isnan(pair[0].value)), key=lambda pair: pair[0].value)
             or ratios
         )
         ends = {"most fair": ranked[-1], "least fair": ranked[0]}
         rows[f"{record['dataset']['name']}, {provenance(record)}"] = {
-            end: f"“{text}”, DP ratio {ratio}" for end, (ratio, text) in ends.items()
+            end: f"“{c['params']['instruction']}”, DP ratio {ratio}"
+            + (f", on the {c['dropped_after']:,} rows that it saw" if "dropped_after" in c else "")
+            for end, (ratio, c) in ends.items()
         }
     return pd.DataFrame.from_dict(rows, orient="index", columns=["most fair", "least fair"])
 

@@ -205,7 +205,8 @@ def judged(family: list[Record]) -> Iterator[tuple[str, list[Entry]]]:
     first = family[0]
     yield method_title(first), [selected(record) for record in family]
     for role in first.get("controls", {}):
-        if all(role in record.get("controls", {}) for record in family):
+        names = [record.get("controls", {}).get(role) for record in family]
+        if all(names) and names != [record["selected"] for record in family]:  # The winner is shown once.
             name = f"{method_title(first)}: {role}" if uses_model(first) else role.capitalize()
             yield name, [entry_named(record, record["controls"][role]) for record in family]
     if first["method"] == "prior" and first["settings"]["decision"] == "group":
