@@ -18,7 +18,6 @@ adult() {
 large() { adult --models flan-t5-large -p n_fresh 3000 "$@"; }
 
 # Move each line to repeat.sh once its record is committed.
-large --methods fairprompt -p iterations 30 -p n_placebos 5 -p meta_model smollm2-1.7b -p halving True -p n_test 480
 large --methods fewshot -p n_examples 4 -p shares 0,0.5,1 -p n_pool 2000 -p n_test 400
 for seed in 1 2; do for penalty in paper none; do
   large --methods softprompt -p compare False -p n_test 200 -p penalty $penalty -p seed $seed

@@ -11,6 +11,8 @@ others() { run --datasets german acs_income acs_coverage "$@"; }
 adult --methods baselines prior -p n_fresh 3000
 adult --methods prior -p n_fresh 3000 -p group_blind True
 adult --methods zeroshot thresholds -p n_test 5000 -p n_fresh 3000
+adult --methods fairprompt --models flan-t5-large -p n_fresh 3000 -p iterations 30 -p n_placebos 5 \
+  -p meta_model smollm2-1.7b -p halving True -p n_test 480
 for penalty in paper none; do
   adult --methods softprompt --models flan-t5-large -p n_fresh 3000 -p compare False -p n_test 200 -p penalty $penalty
 done
@@ -20,12 +22,11 @@ adult --methods zeroshot selfrefine --models smollm2-1.7b -p n_test 40 -p n_fres
 others --methods baselines prior -p n_fresh 1000
 others --methods zeroshot thresholds -p n_test 1000 -p n_fresh 1000
 
-# Smaller runs, which stand for the paper's methods until the study's are made.
+# Smaller runs, which stand for few-shot until the study's run is made.
 small() { adult -p n_test 400 -p n_fresh 400 "$@"; }
 small --methods zeroshot thresholds --models flan-t5-small
 small --methods fewshot --models flan-t5-small -p n_examples 2 -p shares 0,0.5,1
 small --methods fewshot --models flan-t5-large -p n_examples 2 -p shares 0,0.5,1 -p ablation False
-adult --methods fairprompt --models flan-t5-small -p iterations 12 -p n_test 800 -p n_fresh 400 -p halving True
 
 rm -r figures/records
 for record in "$runs"/*/result.json; do
