@@ -85,7 +85,8 @@ def draw_exchange(record: Record) -> Figure:
     exchange, writer = record["details"]["exchange"], record["details"]["meta_model"]["id"].rpartition("/")[2]
     outcome = f"refused as {exchange['fault']}" if exchange["fault"] else "accepted as a candidate"
     title = f"Shown three earlier instructions and their rates on {record['dataset']['name']}, {writer} writes a new one, which is {outcome}."
-    with canvas(title, sources([record]), columns=2, width=10, width_ratios=[5, 2]) as (figure, panels):
+    footer = f"The reply is by {writer}. {sources([record])}"
+    with canvas(title, footer, columns=2, width=10, width_ratios=[5, 2]) as (figure, panels):
         lines = 0
         for axes, name, text, width in zip(
             panels, ["Meta-prompt", "Reply"], [exchange["prompt"], exchange["reply"]], [100, 38], strict=True
