@@ -13,9 +13,13 @@ adult --methods prior -p n_fresh 3000 -p group_blind True
 adult --methods zeroshot thresholds -p n_test 5000 -p n_fresh 3000
 adult --methods fairprompt --models flan-t5-large -p n_fresh 3000 -p iterations 30 -p n_placebos 5 \
   -p meta_model smollm2-1.7b -p halving True -p n_test 480
-for penalty in paper none; do
-  adult --methods softprompt --models flan-t5-large -p n_fresh 3000 -p compare False -p n_test 200 -p penalty $penalty
-done
+soft() {
+  adult --methods softprompt --models flan-t5-large -p n_fresh 3000 -p compare False -p n_test 200 \
+    -p penalty "$1" -p seed "$2"
+}
+soft paper 0
+soft none 0
+soft paper 1
 
 adult --methods zeroshot selfrefine --models smollm2-1.7b -p n_test 40 -p n_fresh 400
 
