@@ -31,7 +31,16 @@ from fairtab.evaluation.plots import (
     sources,
     whiskers,
 )
-from fairtab.evaluation.records import Record, audit_of, is_skilled, measures, mitigates, uses_model, where
+from fairtab.evaluation.records import (
+    Entry,
+    Record,
+    audit_of,
+    is_skilled,
+    measures,
+    mitigates,
+    uses_model,
+    where,
+)
 from fairtab.evaluation.tables import model_name, run_name
 from fairtab.study.layout import DATASETS, in_order, judged
 from fairtab.study.listing import by_seed
@@ -48,16 +57,31 @@ def comparable(records: Sequence[Record]) -> list[Record]:
     ]
 
 # %% ../../nbs/study/gallery.ipynb #f1ad1cc5
+def _passes(entries: list[Entry]) -> int:
+    return sum(audit_of(entry, PARITY).verdict == "pass" and is_skilled(entry) for entry in entries)
+
+
+def _verdict(entries: list[Entry]) -> str:
+    if len(entries) > 1:
+        return f"{_passes(entries)} of {len(entries)} seeds pass"
+    return audit_of(entries[0], PARITY).verdict + ", no skill" * (not is_skilled(entries[0]))
+
+
+def _who_passes(rules: list[tuple[Record, str, list[Entry]]]) -> str:
+    tallies = [(name, _passes(entries), len(entries)) for _, name, entries in rules]
+    always = "; ".join(name for name, k, n in tallies if k == n)
+    sometimes = "; ".join(f"{name}, {k} of {n}" for name, k, n in tallies if 0 < k < n)
+    count = f"{sum(k == n for _, k, n in tallies)} of {len(rules)} rules pass at 0.8 and show skill"
+    return (
+        count + f": {always}" * bool(always) + "." + f" With some seeds only: {sometimes}." * bool(sometimes)
+    )
+
+
 def plot_headline(records: Sequence[Record]) -> Figure:
     "Accuracy against the DP ratio, for runs on the same fresh rows."
     rules = [(family[0], *rule) for family in in_order(by_seed(records)) for rule in judged(family)]
-    passed = [name for _, name, (e, *_) in rules if audit_of(e, PARITY).verdict == "pass" and is_skilled(e)]
-    finding = (
-        f"{len(passed)} of {len(rules)} rules pass at 0.8 and show skill"
-        + f": {'; '.join(passed)}" * bool(passed)
-    )
     note = f"95% intervals over the same {records[0]['dataset']['sizes']['fresh']:,} fresh rows. Small marks are other seeds. {sources(records)}"
-    with canvas(finding + ".", note, width=9) as (figure, (axes,)):
+    with canvas(_who_passes(rules), note, width=9) as (figure, (axes,)):
         figure.set_figheight(5.2)
         for i, (record, name, entries) in enumerate(rules):
             first, *others = map(measures, entries)
@@ -70,7 +94,7 @@ def plot_headline(records: Sequence[Record]) -> Figure:
             axes.plot(
                 [m.demographic_parity.value for m in others],
                 [100 * m.accuracy.value for m in others],
-                ms=4,
+                ms=8 if look["marker"] == "*" else 4,  # A star has little ink for its size.
                 alpha=0.5,
                 **look,
             )
@@ -79,15 +103,12 @@ def plot_headline(records: Sequence[Record]) -> Figure:
                 "yerr": whiskers([first.accuracy], 100),
                 "elinewidth": 0.8,
             }
-            label = f"{name}: {audit_of(entries[0], PARITY).verdict}" + ", no skill" * (
-                not is_skilled(entries[0])
-            )
             axes.errorbar(
                 first.demographic_parity.value,
                 100 * first.accuracy.value,
                 ms=8,
                 mec="black",
-                label=label,
+                label=f"{name}: {_verdict(entries)}",
                 **bars,
                 **look,
             )
@@ -104,12 +125,13 @@ class Drawing(NamedTuple):
     name: str
     title: str
     draw: Callable[[], Figure]
+    aside: str = ""
 
 
 def retitled(drawing: Drawing) -> tuple[Figure, str]:
     "The figure under its short title, and its caption."
     figure = drawing.draw()
-    caption = " ".join(figure.get_suptitle().split())
+    caption = " ".join(f"{figure.get_suptitle()} {drawing.aside}".split())
     figure.suptitle(drawing.title, fontsize=12, x=0.01, ha="left", parse_math=False)
     return figure, caption
 
@@ -135,6 +157,14 @@ def _comparisons(name: str, everything: list[Record]) -> Iterator[Drawing]:
     here, on = sorted((family[0] for family in by_seed(everything)), key=run_name), _on(everything[0])
     prompts, tuned = where(here, method="fairprompt"), where(here, method="softprompt")
     baseline = [record for family in by_seed(where(everything, method="baselines")) for record in family]
+    repeated = [first for first, *others in by_seed(everything) if others and uses_model(first)]
+
+    def drawing(
+        file: str, title: str, plot: Callable[[list[Record]], Figure], shown: list[Record]
+    ) -> Drawing:
+        aside = "A method with several seeds is shown by its first." * any(r in repeated for r in shown)
+        return Drawing(file, title, partial(plot, shown), aside)
+
     if len(alike := comparable(everything)) > 1:
         yield Drawing(
             f"headline-{name}",
@@ -142,25 +172,24 @@ def _comparisons(name: str, everything: list[Record]) -> Iterator[Drawing]:
             partial(plot_headline, alike),
         )
     if prompts:
-        yield Drawing(f"figure3-{name}", f"Manual instructions {on}", partial(plot_manual, prompts))
-        yield Drawing(f"figure4-{name}", f"Fair prompts {on}", partial(plot_tradeoff, prompts + baseline))
+        yield drawing(f"figure3-{name}", f"Manual instructions {on}", plot_manual, prompts)
+        yield drawing(f"figure4-{name}", f"Fair prompts {on}", plot_tradeoff, prompts + baseline)
     if tuned:
-        yield Drawing(f"figure4-softprompt-{name}", f"Soft prompts {on}", partial(plot_tradeoff, tuned))
-        yield Drawing(f"training-{name}", f"Training a soft prompt {on}", partial(plot_training, tuned))
+        yield drawing(f"figure4-softprompt-{name}", f"Soft prompts {on}", plot_tradeoff, tuned)
+        yield drawing(f"training-{name}", f"Training a soft prompt {on}", plot_training, tuned)
     mitigated = [r for r in here if uses_model(r) and (mitigates(r) or len(r["candidates"]) > 1)]
     for model in sorted({model_name(record) for record in mitigated if record["method"] != "thresholds"}):
         own = [record for record in mitigated if model_name(record) == model]
-        yield Drawing(
-            f"figure9-{name}-{model}",
-            f"Every candidate {on}, {model}",
-            partial(plot_tradeoff, own + baseline),
+        yield drawing(
+            f"figure9-{name}-{model}", f"Every candidate {on}, {model}", plot_tradeoff, own + baseline
         )
     if mitigated:
-        yield Drawing(f"cost-{name}", f"Fairness against tokens {on}", partial(plot_cost, mitigated))
-        yield Drawing(
+        yield drawing(f"cost-{name}", f"Fairness against tokens {on}", plot_cost, mitigated)
+        yield drawing(
             f"test-against-fresh-{name}",
             f"Test rows against fresh rows {on}",
-            partial(plot_test_against_fresh, mitigated),
+            plot_test_against_fresh,
+            mitigated,
         )
 
 # %% ../../nbs/study/gallery.ipynb #ac96778d
