@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parent.parent
 REAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FAMILIES = ("llama", "mistral", "mixtral")
@@ -24,6 +26,11 @@ MISTRAL_CHAT = (
     "{{ bos_token }}{% for m in messages %}{% if m.role == 'user' %} [INST] {{ m.content }} [/INST]"
     "{% else %} {{ m.content }}{{ eos_token }}{% endif %}{% endfor %}"
 )
+
+
+def first_and_full(first, *others):
+    """Parameters of which `make test` runs the first, and `make test-full` the others."""
+    return [first, *(pytest.param(other, marks=pytest.mark.full) for other in others)]
 
 
 def tiny_tokenizer(family):

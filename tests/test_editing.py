@@ -57,6 +57,7 @@ def test_edits_in_a_running_notebook(checkout):
     assert status == 2 and "00_zeroshot.ipynb changed" in said and "make export" in said
 
 
+@pytest.mark.full
 def test_the_documented_method_runs_and_exports_beside_a_copy_and_a_syntax_error(
     checkout, warm_cache, monkeypatch
 ):

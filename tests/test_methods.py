@@ -1,12 +1,11 @@
 """Every method, through the shared machinery, on tiny random models."""
 
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import FAMILIES
+from support import FAMILIES, first_and_full
 
 from fairtab.core.errors import FairtabError
 from fairtab.data.benchmarks import load_dataset
@@ -35,7 +34,8 @@ def run(tiny, tmp_path):
     return run
 
 
-@pytest.mark.parametrize(("method", "family"), list(product(NOTEBOOKS, FAMILIES)))
+@pytest.mark.parametrize("method", NOTEBOOKS)
+@pytest.mark.parametrize("family", first_and_full(*FAMILIES))
 def test_the_files_agree_and_the_saved_candidate_decides_alike(method, family, run):
     experiment, record, predictions = run(method, family)
     assert list(predictions) == ["split", "row", "group", "label", "score", "prediction"]
@@ -59,7 +59,7 @@ def test_the_files_agree_and_the_saved_candidate_decides_alike(method, family, r
 
 
 @pytest.mark.parametrize("method", NOTEBOOKS)
-@pytest.mark.parametrize("objective", ["demographic_parity", "equalized_odds"])
+@pytest.mark.parametrize("objective", first_and_full("demographic_parity", "equalized_odds"))
 def test_hidden_labels_change_no_prediction_or_selection(method, objective, run, monkeypatch, tmp_path):
     if (method, objective) == ("selfrefine", "equalized_odds"):
         with pytest.raises(FairtabError, match="true labels"):
@@ -96,7 +96,7 @@ def test_the_same_seed_gives_the_same_record(method, run, monkeypatch, tmp_path)
 
 
 @pytest.mark.parametrize("method", NOTEBOOKS)
-@pytest.mark.parametrize("sensitive", ["race", "sex,race"])
+@pytest.mark.parametrize("sensitive", first_and_full("sex,race", "race"))
 def test_other_groups(method, sensitive, run):
     experiment, record, predictions = run(method, sensitive=sensitive, n_test=40, n_validation=30)
     assert predictions["group"].nunique() > 2 and "race: " in experiment.task.test.texts()[0]

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support import REAL, ROOT, only_record, papermill, serving
+from support import REAL, ROOT, first_and_full, only_record, papermill, serving
 
 from fairtab.data.benchmarks import DATASETS, load_dataset
 from fairtab.running.methods import NOTEBOOKS, configure
@@ -70,9 +70,7 @@ def test_the_smallest_scale_has_two_groups_for_every_attribute(dataset):
         assert len(task.groups) > 1, (method, attribute)
 
 
-@pytest.mark.parametrize(
-    "dataset", ["adult", *(pytest.param(name, marks=pytest.mark.full) for name in DATASETS[1:])]
-)
+@pytest.mark.parametrize("dataset", first_and_full(*DATASETS))
 def test_instruction_building_runs(dataset, surroundings, tmp_path):
     done = papermill("09_instructions.ipynb", tmp_path, model=REAL, scale="smoke", dataset=dataset)
     assert done.returncode == 0, done.stderr[-3000:]
