@@ -19,8 +19,5 @@ large() { adult --models flan-t5-large -p n_fresh 3000 "$@"; }
 
 # Move each line to repeat.sh once its record is committed.
 large --methods fewshot -p n_examples 4 -p shares 0,0.5,1 -p n_pool 2000 -p n_test 400
-soft() { large --methods softprompt -p compare False -p n_test 200 -p penalty "$1" -p seed "$2"; }
-soft none 1
-soft paper 2
-soft none 2
+large --methods softprompt -p compare False -p n_test 200 -p penalty none -p seed 2
 fairtab figures

@@ -20,6 +20,8 @@ soft() {
 soft paper 0
 soft none 0
 soft paper 1
+soft none 1
+soft paper 2
 
 adult --methods zeroshot selfrefine --models smollm2-1.7b -p n_test 40 -p n_fresh 400
 

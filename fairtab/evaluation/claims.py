@@ -171,9 +171,8 @@ def _over_seeds(differences: Sequence[Estimate]) -> Estimate:
     n, table = len(differences), pd.DataFrame(differences)
     value, low, high = table.mean(skipna=False)
     between = float(stdtrit(n - 1, 0.975) * table["value"].sem()) if n > 1 else 0
-    return Estimate(
-        value, value - math.hypot(value - low, between), value + math.hypot(high - value, between)
-    )
+    low, high = value - math.hypot(value - low, between), value + math.hypot(high - value, between)
+    return Estimate(value, max(low, -1.0), min(high, 1.0))
 
 
 def _paired(record: Record, rival: dict[str, str], peers: Sequence[Record]) -> list[tuple[Record, Record]]:
@@ -189,14 +188,16 @@ def _beats(name: str, rival: dict[str, str], record: Record, peers: Sequence[Rec
     "Whether a run's accuracy or ratio on fresh rows is above that of the peer with the `rival` settings."
     if not (pairs := _paired(record, rival, peers)):
         return _Evidence("The rival was not run with this model on these rows", needs="A run of the rival")
-    difference = _over_seeds([minus(*(getattr(measures(selected(r)), name) for r in pair)) for pair in pairs])
+    differences = [minus(*(getattr(measures(selected(r)), name) for r in pair)) for pair in pairs]
     ours, theirs = (_rates(selected(r)) for r in pairs[0])
     what, runs = "accuracy" if name == "accuracy" else "DP ratio", [r for pair in pairs for r in pair]
     seeds = f", over {len(pairs)} seeds" if len(pairs) > 1 else ", with one seed"
     text = f"The first seed's rates are {ours}, against the rival's {theirs}. Difference in {what} on fresh rows{seeds}"
-    found = _judge(text, difference, margin=0)
+    found = _judge(text, _over_seeds(differences), margin=0)
     if len(pairs) > 1:
-        found = found._replace(needs=found.needs.replace("rows", "rows and seeds"))
+        agree = all(each.low > 0 for each in differences) or all(each.high < 0 for each in differences)
+        more = "More seeds. Each alone shows the difference, but its size varies"
+        found = found._replace(needs=more if agree else found.needs.replace("rows", "rows and seeds"))
     if not all(map(has_skill, runs)):
         return _Evidence(f"{found.text}, but one shows no skill", needs=_SKILL)
     if name == "accuracy" and any(audit_of(selected(r), PARITY).verdict != "pass" for r in runs):
