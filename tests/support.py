@@ -10,8 +10,6 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).parent.parent
 REAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FAMILIES = ("llama", "mistral", "mixtral")
@@ -30,6 +28,8 @@ MISTRAL_CHAT = (
 
 def first_and_full(first, *others):
     """Parameters of which `make test` runs the first, and `make test-full` the others."""
+    import pytest
+
     return [first, *(pytest.param(other, marks=pytest.mark.full) for other in others)]
 
 
