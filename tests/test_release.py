@@ -11,6 +11,7 @@ from support import ROOT, only_record
 
 from fairtab.evaluation.records import read_records
 from fairtab.results import draw_all, result_tables, write_tables
+from fairtab.running import cli
 
 
 def test_the_committed_tables_match_the_committed_records(tmp_path):
@@ -83,3 +84,25 @@ def test_the_demos_single_draw_of_the_baseline_can_be_drawn(tmp_path):
     record = next((ROOT / "figures/records").glob("baselines-german-*"))
     names = {file.name for file in draw_all(record, tmp_path)}
     assert "baselines-german.png" in names and "undefined" in (tmp_path / "baselines.md").read_text()
+
+
+def test_the_reference_script_asks_for_exactly_the_committed_records(tmp_path, monkeypatch):
+    (tmp_path / "figures").mkdir()
+    script = shutil.copy(ROOT / "figures/repeat.sh", tmp_path / "figures")
+    only_listed = 'fairtab() { echo "$@"; }; rm() { exit; }; source "$0"'
+    listed = subprocess.run(["bash", "-c", only_listed, script], capture_output=True, text=True, check=True)
+    asked = []
+    monkeypatch.setattr(cli, "_sweep", lambda jobs, *_: asked.extend(jobs) or 0)
+    for command in listed.stdout.splitlines():
+        assert cli.main(command.split()) == 0
+    planned = [run.model_dump(mode="json") for job in asked for run in job.settings.runs()]
+    for record in read_records(ROOT / "figures/records"):
+        # None leaves a setting to the dataset or the model, and an older record lacks the newer settings.
+        same = [
+            run
+            for run in planned
+            if all(run[name] in (None, value) for name, value in record["settings"].items())
+        ]
+        assert len(same) == 1, record["settings"]
+        planned.remove(same[0])
+    assert not planned
