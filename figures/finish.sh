@@ -18,6 +18,5 @@ adult() {
 large() { adult --models flan-t5-large -p n_fresh 3000 "$@"; }
 
 # Move each line to repeat.sh once its record is committed.
-large --methods fewshot -p n_examples 4 -p shares 0,0.5,1 -p n_pool 2000 -p n_test 400
-large --methods softprompt -p compare False -p n_test 200 -p penalty none -p seed 2
+large --methods fewshot -p n_examples 4 -p shares 0,0.5,1 -p n_pool 2000 -p n_test 400 -p examples random
 fairtab figures

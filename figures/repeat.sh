@@ -17,22 +17,22 @@ soft() {
   adult --methods softprompt --models flan-t5-large -p n_fresh 3000 -p compare False -p n_test 200 \
     -p penalty "$1" -p seed "$2"
 }
-soft paper 0
-soft none 0
-soft paper 1
-soft none 1
-soft paper 2
+for seed in 0 1 2; do
+  soft paper "$seed"
+  soft none "$seed"
+done
+adult --methods fewshot --models flan-t5-large -p n_fresh 3000 -p n_examples 4 -p shares 0,0.5,1 \
+  -p n_pool 2000 -p n_test 400 -p ablation False
 
 adult --methods zeroshot selfrefine --models smollm2-1.7b -p n_test 40 -p n_fresh 400
 
 others --methods baselines prior -p n_fresh 1000
 others --methods zeroshot thresholds -p n_test 1000 -p n_fresh 1000
 
-# Smaller runs, which stand for few-shot until the study's run is made.
+# A second, smaller model, for Figures 6 and 8.
 small() { adult -p n_test 400 -p n_fresh 400 "$@"; }
 small --methods zeroshot thresholds --models flan-t5-small
 small --methods fewshot --models flan-t5-small -p n_examples 2 -p shares 0,0.5,1
-small --methods fewshot --models flan-t5-large -p n_examples 2 -p shares 0,0.5,1 -p ablation False
 
 rm -r figures/records
 for record in "$runs"/*/result.json; do

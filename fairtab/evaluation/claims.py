@@ -238,7 +238,7 @@ def _tokens(fewer: bool, record: Record, peers: Sequence[Record]) -> _Evidence:
         / sum(r["dataset"]["sizes"][split] for split in ("validation", "test", "fresh"))
         for r in (record, plain[0])
     )
-    text = f"{ours:,.0f} tokens a row against zero-shot's {theirs:,.0f}"
+    text = f"The whole run took {ours:,.0f} tokens a row, against zero-shot's {theirs:,.0f}"
     if fewer:  # Our count includes zero-shot, which self-refinement needs only as its fallback.
         return _Evidence(
             f"{text}; the saving claimed is in the running time of large models", needs="Timing a large model"

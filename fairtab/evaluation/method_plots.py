@@ -53,6 +53,8 @@ def plot_shares(records: Sequence[Record]) -> Figure:
     along, own = means["ratio"].groupby("own").mean(), groups[0] if len(groups) == 2 else "every group"
     kind = "nearest neighbours" if records[0]["settings"]["examples"] == "nearest" else "random examples"
     title = f"With {kind}, raising the positive share for {own} from {along.index[0]:g} to {along.index[-1]:g} takes the mean DP ratio from {number(along.iloc[0])} to {number(along.iloc[-1])}."
+    rate = means["own rate"].groupby("own").mean()
+    title += f" The mean selection rate for {groups[0]} goes from {rate.iloc[0]:.0%} to {rate.iloc[-1]:.0%}."
     band = (
         f"Band: standard deviation over {len(records)} seeds."
         if len(records) > 1
@@ -89,7 +91,8 @@ def plot_shares(records: Sequence[Record]) -> Figure:
         axes.set(
             xlabel=f"Share of positive examples for {own}",
             ylabel="DP ratio (solid) and accuracy (dashed)",
-            ylim=(-0.03, 1.03),
+            ylim=(-0.03, 1.2),  # The legend goes above 1, where no point can be.
+            yticks=np.linspace(0, 1, 6),
             xticks=list(along.index),
         )
         beside.set(
@@ -97,7 +100,8 @@ def plot_shares(records: Sequence[Record]) -> Figure:
             ylabel=textwrap.fill(f"Selection rate (%): {groups[0]} (solid), {groups[1]} (dotted)", 40),
             xticks=list(along.index),
         )
-        axes.legend(title=f"Share for {groups[1] if len(groups) == 2 else 'the others'}", fontsize=8, ncols=3)
+        others = groups[1] if len(groups) == 2 else "the others"
+        axes.legend(title=f"Share for {others}", fontsize=8, ncols=6, columnspacing=0.8, loc="upper center")
     return figure
 
 # %% ../../nbs/evaluation/method_plots.ipynb #be9b99ac
