@@ -53,8 +53,10 @@ figures: .venv/installed
 reference: .venv/installed
 	bash figures/repeat.sh
 
+study: export FAIRTAB_CACHE = $(CURDIR)/runs/study-cache
 study: .venv/installed
-	bash figures/finish.sh
+	$(BIN)/python figures/answers.py load
+	bash figures/repeat.sh study
 
 # The rival engines get their own environment, which borrows torch and transformers from ours.
 .venv-rivals/installed: .venv/installed

@@ -1,4 +1,4 @@
-"""Carry the study's answers from one machine to the next.
+"""Share the study's answers, so that its runs can be repeated without asking the model again.
 
 `load` adds those in figures/answers to the cache. `save` adds to that folder whatever else the cache holds.
 An answer is stored under a hash of the model and the prompt, so the folder holds no row of any table.

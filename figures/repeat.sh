@@ -1,16 +1,14 @@
 #!/usr/bin/env bash
 # The runs behind figures/records. `make reference` calls this. Stop it at any time: it resumes.
+# `make study` passes "study", which makes only the first block of runs and replaces no record.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-runs=runs/reference
+runs="runs/${1:-reference}"
 run() { fairtab reproduce --runs-dir "$runs" "$@"; }
 adult() { run --datasets adult "$@"; }
 others() { run --datasets german acs_income acs_coverage "$@"; }
 
-# The study: flan-t5-large on the same 3,000 fresh rows of Adult.
-adult --methods baselines prior -p n_fresh 3000
-adult --methods prior -p n_fresh 3000 -p group_blind True
-adult --methods zeroshot thresholds -p n_test 5000 -p n_fresh 3000
+# The paper's methods with flan-t5-large, on the same 3,000 fresh rows of Adult. Their answers are in figures/answers.
 adult --methods fairprompt --models flan-t5-large -p n_fresh 3000 -p iterations 30 -p n_placebos 5 \
   -p meta_model smollm2-1.7b -p halving True -p n_test 480
 soft() {
@@ -22,14 +20,20 @@ for seed in 0 1 2; do
   soft none "$seed"
 done
 adult --methods fewshot --models flan-t5-large -p n_fresh 3000 -p n_examples 4 -p shares 0,0.5,1 \
-  -p n_pool 2000 -p n_test 400 -p ablation False
+  -p n_pool 2000 -p n_test 400 -p ablation True
+if [ "${1:-}" = study ]; then exit; fi
+
+# Their yardsticks, on those rows.
+adult --methods baselines prior -p n_fresh 3000
+adult --methods prior -p n_fresh 3000 -p group_blind True
+adult --methods zeroshot thresholds -p n_test 5000 -p n_fresh 3000
 
 adult --methods zeroshot selfrefine --models smollm2-1.7b -p n_test 40 -p n_fresh 400
 
 others --methods baselines prior -p n_fresh 1000
 others --methods zeroshot thresholds -p n_test 1000 -p n_fresh 1000
 
-# A second, smaller model, for Figures 6 and 8.
+# A second, smaller model, for Figure 8.
 small() { adult -p n_test 400 -p n_fresh 400 "$@"; }
 small --methods zeroshot thresholds --models flan-t5-small
 small --methods fewshot --models flan-t5-small -p n_examples 2 -p shares 0,0.5,1

@@ -1,4 +1,4 @@
-"""The study's answers move between machines, so that a run stopped on one goes on on another."""
+"""The study's answers move between machines, so that a run made on one can be repeated on another."""
 
 import runpy
 import subprocess

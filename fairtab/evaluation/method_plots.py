@@ -50,10 +50,10 @@ def plot_shares(records: Sequence[Record]) -> Figure:
         points, columns=["other", "own", "ratio", "accuracy", "own rate", "other rate"]
     ).groupby(["other", "own"])
     means, deviations = grid.mean(), grid.std().fillna(0)
-    along, own = means["ratio"].groupby("own").mean(), groups[0] if len(groups) == 2 else "every group"
+    overall, own = means.groupby("own").mean(), groups[0] if len(groups) == 2 else "every group"
+    along, rate = overall["ratio"], overall["own rate"]
     kind = "nearest neighbours" if records[0]["settings"]["examples"] == "nearest" else "random examples"
     title = f"With {kind}, raising the positive share for {own} from {along.index[0]:g} to {along.index[-1]:g} takes the mean DP ratio from {number(along.iloc[0])} to {number(along.iloc[-1])}."
-    rate = means["own rate"].groupby("own").mean()
     title += f" The mean selection rate for {groups[0]} goes from {rate.iloc[0]:.0%} to {rate.iloc[-1]:.0%}."
     band = (
         f"Band: standard deviation over {len(records)} seeds."
