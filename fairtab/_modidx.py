@@ -1330,6 +1330,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                     'fairtab.softprompt.schedule': ('softprompt.html#schedule', 'fairtab/softprompt.py'),
                                     'fairtab.softprompt.search': ('softprompt.html#search', 'fairtab/softprompt.py'),
                                     'fairtab.softprompt.trained_prompts': ('softprompt.html#trained_prompts', 'fairtab/softprompt.py'),
+                                    'fairtab.softprompt.training_edits': ('softprompt.html#training_edits', 'fairtab/softprompt.py'),
                                     'fairtab.softprompt.training_step': ('softprompt.html#training_step', 'fairtab/softprompt.py')},
             'fairtab.study.gallery': { 'fairtab.study.gallery.Drawing': ('study/gallery.html#drawing', 'fairtab/study/gallery.py'),
                                        'fairtab.study.gallery._comparisons': ( 'study/gallery.html#_comparisons',

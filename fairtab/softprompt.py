@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['METHOD', 'parity_penalty', 'SoftPromptSettings']
 
-# %% ../nbs/02_softprompt.ipynb #c20d4427
+# %% ../nbs/02_softprompt.ipynb #a669370b
 import math
 from collections.abc import Iterator
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -180,7 +181,17 @@ def search(task: Task, model: LocalModel, settings: SoftPromptSettings, evaluate
         details={"history": history, "training_rows": len(rows), "penalty_weight": settings.weight},
     )
 
-# %% ../nbs/02_softprompt.ipynb #c065d1e1
+# %% ../nbs/02_softprompt.ipynb #4843ede6
+TRAINING_VERSION = 1
+
+
+def training_edits() -> str:
+    "A fingerprint of the training's code if it differs from the package's, and otherwise nothing."
+    own = LiveCode(trained_prompts).fingerprint()
+    exported = LiveCode(import_module("fairtab.softprompt").trained_prompts).fingerprint()
+    return "" if own == exported else own
+
+# %% ../nbs/02_softprompt.ipynb #d1a63710
 def checkpoint_folder(
     rows: Rows, cut: float, template: Template, model: LocalModel, settings: SoftPromptSettings, n_steps: int
 ) -> Path:
@@ -209,7 +220,8 @@ def checkpoint_folder(
         size,
         cut,
         data,
-        LiveCode(trained_prompts).fingerprint(),
+        TRAINING_VERSION,
+        training_edits(),
     )
     model.usage.add(
         key, n_steps * size * round(np.mean([model.count_tokens(p) + settings.n_tokens for p in prompts]))
