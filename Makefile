@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test test-full lint drift export lab docs figures reference study bench bench-commands bench-prior bench-catboost bench-memory bench-gpu
+.PHONY: demo test test-full lint drift export lab docs figures reference study bench bench-precision bench-commands bench-prior bench-catboost bench-memory bench-gpu
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -68,6 +68,9 @@ study: .venv/installed
 
 bench: .venv-rivals/installed
 	$(BIN)/python -m benchmarks.speed --rivals .venv-rivals
+
+bench-precision: .venv/installed
+	$(BIN)/python -m benchmarks.precision
 
 bench-commands: .venv/installed
 	$(BIN)/python -m benchmarks.commands

@@ -23,14 +23,14 @@ from fairtab.running.methods import configure
 
 
 def workloads(settings):
-    """Adult prompts for development rows in the model's own style, without examples and with ten."""
+    """Adult prompts for development rows in the model's own style, without examples and with them."""
     data = load_dataset("adult")
     rows, template = data.splits(settings)["development"], data.template(settings.style)
-    examples = ExamplePool(rows.take(slice(200, 5000)), 10, True, 0)
-    return template, {
-        "zero-shot": [template.prompt(text) for text in rows.take(slice(200)).texts()],
-        "10 examples": few_shot_prompts(examples, template, rows.take(slice(40)), 0.5),
-    }
+    prompts = {"zero-shot": [template.prompt(text) for text in rows.take(slice(200)).texts()]}
+    for n in (4, 10):
+        examples = ExamplePool(rows.take(slice(200, 5000)), n, True, 0)
+        prompts[f"{n} examples"] = few_shot_prompts(examples, template, rows.take(slice(40)), 0.5)
+    return template, prompts
 
 
 @cache
@@ -89,7 +89,11 @@ def harness(model, template, size):
 
 
 def ours(model, template, size):
-    return lambda prompts: model.score(prompts, template.labels, answer_prefix=template.answer_prefix)[:, 0]
+    def score(prompts):
+        model.identity = model.identity | {"cold": time.time_ns()}  # So that nothing comes from the cache
+        return model.score(prompts, template.labels, answer_prefix=template.answer_prefix)[:, 0]
+
+    return score
 
 
 def peft_step(model, template, size):
@@ -123,7 +127,7 @@ def main(alias, name):
     @cache
     def warmed(size):
         score = (globals().get(name) or getattr(engines, name))(model, template, size)
-        score([template.prompt("Warm up.")])
+        score(["Warm up."])
         return score
 
     for workload, first, rows, size in map(json.loads, sys.stdin):
@@ -131,7 +135,7 @@ def main(alias, name):
         found = score(prompts[workload][first : first + rows])
         speed = rows / (time.perf_counter() - started)
         scores = None if found is None else list(map(float, found))
-        print(json.dumps({"rows a second": speed, "scores": scores, "peak MB": peak_megabytes()}), flush=True)
+        print(json.dumps({"speed": speed, "scores": scores, "peak MB": peak_megabytes()}), flush=True)
 
 
 if __name__ == "__main__":

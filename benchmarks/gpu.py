@@ -14,9 +14,9 @@ import transformers
 
 from benchmarks.contenders import workloads
 from fairtab.data.benchmarks import load_dataset
-from fairtab.models.budget import Budget
 from fairtab.models.loading import for_scoring
 from fairtab.models.local import LocalModel
+from fairtab.models.scoring import Budget
 from fairtab.models.tuning import backpropagate
 from fairtab.running.methods import configure, load_method
 

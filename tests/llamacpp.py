@@ -7,14 +7,13 @@ from pathlib import Path
 
 import gguf
 import httpx
-import torch
 import transformers
 
 
 def convert(name, file):
-    net = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    net = transformers.AutoModelForCausalLM.from_pretrained(name)
     config, tokenizer = net.config, transformers.AutoTokenizer.from_pretrained(name)
-    writer = gguf.GGUFWriter(file, "llama")
+    writer = gguf.GGUFWriter(file, config.model_type, use_temp_file=True)
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
     writer.add_block_count(config.num_hidden_layers)
@@ -25,22 +24,23 @@ def convert(name, file):
     writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
 
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre("smollm" if config.model_type == "llama" else "llama-bpe")
     writer.add_token_list(tokenizer.convert_ids_to_tokens(list(range(config.vocab_size))))
     kinds = [gguf.TokenType.NORMAL, gguf.TokenType.CONTROL]
     writer.add_token_types([kinds[n in tokenizer.added_tokens_decoder] for n in range(config.vocab_size)])
     merges = json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]
     writer.add_token_merges([" ".join(pair) for pair in merges])
-    writer.add_bos_token_id(tokenizer.bos_token_id)
+    writer.add_bos_token_id(config.bos_token_id)
     writer.add_eos_token_id(tokenizer.eos_token_id)
     writer.add_add_bos_token(False)
     writer.add_chat_template(tokenizer.chat_template)
 
+    width = config.hidden_size // config.num_attention_heads
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     for key, weight in net.named_parameters():
         if "q_proj" in key or "k_proj" in key:  # llama.cpp rotates neighbours, and transformers halves.
-            weight = weight.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
-        writer.add_tensor(names.get_name(key, try_suffixes=(".weight",)), weight.detach().numpy())
+            weight = weight.unflatten(0, (-1, 2, width // 2)).transpose(1, 2).flatten(0, 2)
+        writer.add_tensor(names.get_name(key, try_suffixes=(".weight",)), weight.detach().float().numpy())
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -57,7 +57,7 @@ def llama_server(name, folder, port, *flags):
     with Path(folder, "log").open("w") as log:
         server = subprocess.Popen(command, stdout=log, stderr=log)
     try:
-        for _ in range(600):
+        for _ in range(3000):
             with suppress(httpx.TransportError):
                 if httpx.get(f"{url}/health").is_success:
                     break

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from support import REAL, tiny_tokenizer
+from support import REAL, tiny_model, tiny_tokenizer
 
 import fairtab
 from fairtab.core.errors import FairtabError
@@ -118,29 +118,67 @@ def test_the_memory_check(tiny, monkeypatch):
         "num_attention_heads": 64,
     }
     llama70b = transformers.LlamaConfig(vocab_size=128256, num_key_value_heads=8, **shape)
-    assert round(loading.memory_needed("Llama 70B", llama70b, "4bit") / 1e9) == 49
+    assert round(loading.Checkpoint("Llama 70B", llama70b, "4bit", "cuda").bytes_needed() / 1e9) == 47
 
     first, second = LocalModel(tiny["llama"]), LocalModel(tiny["mistral"])
-    monkeypatch.setattr(
-        "fairtab.models.local.free_memory",
-        lambda device: 1.5 * loading.memory_needed("", first.config, "float32"),
-    )
+    monkeypatch.setattr(loading, "free_memory", lambda *_: 1.5 * first.checkpoint.bytes_needed())
     with pytest.raises(FairtabError, match="beside"):
         second.check_beside(first)
 
-    card = {
-        "device_count": lambda: 1,
-        "mem_get_info": lambda n: (2, 80),
-        "memory_reserved": lambda n: 70,
-        "memory_allocated": lambda n: 10,
+
+@pytest.fixture
+def two_cards(monkeypatch):
+    """Each has 10 GB free, and 10 more that PyTorch has reserved and is not using."""
+    answers = {
+        "device_count": 2,
+        "mem_get_info": (10e9, 40e9),
+        "memory_reserved": 15e9,
+        "memory_allocated": 5e9,
     }
-    for name, answer in card.items():
-        monkeypatch.setattr(torch.cuda, name, answer)
-    assert loading.free_memory("cuda") == 62
+    for name, answer in answers.items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+    monkeypatch.setattr(loading, "available_memory", lambda: 10**12)
+
+
+@pytest.mark.parametrize("family", ["mixtral", "qwen3_moe"])
+def test_quantized_experts_must_fit_the_one_card_that_they_go_to(family, two_cards):
+    changes = {"num_hidden_layers": 48} if family == "qwen3_moe" else {}
+    config = transformers.AutoConfig.for_model(family, **changes)
+    checkpoint = loading.Checkpoint(family, config, "4bit" if family == "mixtral" else "8bit", "cuda")
+    assert 20e9 < checkpoint.bytes_needed() < loading.free_memory("cuda") == 40e9
+    with pytest.raises(FairtabError, match="and 20 GB is free"):
+        checkpoint.check_fits()
+
+
+def test_a_checkpoint_that_was_published_quantized_is_not_counted_at_16_bits(two_cards):
+    config = transformers.MixtralConfig()
+    with pytest.raises(FairtabError, match="needs about 103 GB"):
+        loading.Checkpoint("plain", config, "bfloat16", "cuda").check_fits()
+    config.quantization_config = {"quant_method": "awq", "bits": 4}
+    loading.Checkpoint("awq", config, "bfloat16", "cuda").check_fits()
+    with pytest.raises(FairtabError, match="quantized already"):
+        loading.Checkpoint("awq", config, "8bit", "cuda")
+
+
+def test_a_large_model_says_that_it_is_on_the_cpu_before_it_loads(tiny, monkeypatch, capsys):
+    monkeypatch.setattr("fairtab.models.local.pick_device", lambda: "cpu")
+    small, large = LocalModel(tiny["llama"]), LocalModel(tiny["llama"])
+    small.score(["a"], ("no", "yes"))
+    assert "GPU" not in capsys.readouterr().err
+    large.checkpoint.n_weights = 8e9
+    monkeypatch.setattr(large.checkpoint, "load", lambda revision: capsys.readouterr().err)
+    assert "sees no GPU" in large.net
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
+def test_a_model_that_is_not_packed_trains_on_a_card(tmp_path):
+    source = tiny_model("mistral", tmp_path / "model", sliding_window=8)
+    record = fairtab.run("softprompt", model=source, scale="smoke", runs_dir=tmp_path).record
+    assert record["model"]["backend"] == "transformers/cuda" and record["details"]["history"]
 
 
 def test_offloaded_layers_score_alike(tiny, tmp_path, monkeypatch):
-    expected = LocalModel(tiny["llama"], precision="bfloat16").score(["age: 40"], ("no", "yes"))
+    expected = LocalModel(tiny["llama"], precision="float32").score(["age: 40"], ("no", "yes"))
     monkeypatch.setenv("FAIRTAB_CACHE", str(tmp_path / "cold"))
     places = {
         "model.embed_tokens": "disk",
@@ -150,22 +188,21 @@ def test_offloaded_layers_score_alike(tiny, tmp_path, monkeypatch):
         "lm_head": "disk",
     }
     net = transformers.AutoModelForCausalLM.from_pretrained(
-        tiny["llama"], dtype=torch.bfloat16, device_map=places, offload_folder=tmp_path
+        tiny["llama"], dtype=torch.float32, device_map=places, offload_folder=tmp_path
     )
     assert net.lm_head.weight.is_meta
-    monkeypatch.setattr("fairtab.models.local.load_weights", lambda *args: loading.for_scoring(net))
+    monkeypatch.setattr("fairtab.models.loading.Checkpoint.load", lambda *args: loading.for_scoring(net))
     np.testing.assert_allclose(
-        LocalModel(tiny["llama"], precision="bfloat16").score(["age: 40"], ("no", "yes")), expected, atol=1e-3
+        LocalModel(tiny["llama"], precision="float32").score(["age: 40"], ("no", "yes")), expected, atol=1e-3
     )
 
 
 def test_each_stack_of_experts_is_unpacked_once_a_pass(tiny, monkeypatch):
-    from fairtab.models.experts import _Unpack
+    from bitsandbytes import functional
 
-    calls, forward = [], _Unpack.forward
-    monkeypatch.setattr(_Unpack, "forward", lambda self, packed: calls.append(1) or forward(self, packed))
-    model = LocalModel(tiny["mixtral"], precision="8bit")
-    stacks = sum(isinstance(layer, _Unpack) for layer in model.net.modules())
-    assert not calls
-    model.score(["age: 40; sex: Male; job: clerk."], ("no", "yes"))
-    assert len(calls) == stacks
+    calls, unpack = [], functional.dequantize_blockwise
+    monkeypatch.setattr(
+        functional, "dequantize_blockwise", lambda *a, **k: calls.append(1) or unpack(*a, **k)
+    )
+    LocalModel(tiny["mixtral"], precision="8bit").score(["age: 40; sex: Male; job: clerk."], ("no", "yes"))
+    assert len(calls) == 4  # Two stacks in each of two layers

@@ -179,3 +179,15 @@ def test_held_answers_use_structured_output(tmp_path, monkeypatch):
             )
         )
     assert chosen(record) == 1 and record["details"]["tally"]["rows that fell back to zero-shot"] == 0
+
+
+def test_a_reply_that_broke_its_schema_is_neither_used_nor_cached(claude):
+    def first_breaks(prompt, times):
+        return prompt == "Write." and message(
+            "Be fair.", "end_turn" if times > 1 else "schema_enforcement_failed"
+        )
+
+    with claude(first_breaks):
+        model = load_model("claude")
+        model.generate(["Hello"])
+        assert [model.write_instruction(["Write."])[0].text for _ in range(2)] == ["", "Be fair."]

@@ -74,7 +74,7 @@ def test_a_record_opens_whole():
 def test_a_cache_answers_without_the_weights(cache, monkeypatch):
     shutil.copytree(RELEASED / "cache", cache)
     monkeypatch.setattr("fairtab.models.local.pick_device", lambda: "cpu")
-    monkeypatch.setattr("fairtab.models.local.load_weights", lambda *args: pytest.fail("loaded weights"))
+    monkeypatch.setattr("fairtab.models.loading.Checkpoint.load", lambda *args: pytest.fail("loaded weights"))
     model = load_model(capture.MODEL)
     assert (model.score(["Is snow white?"], ("no", "yes")) < 0).all()
     assert model.generate(["Is snow white?"], max_tokens=4)[0].text and model.usage.requests == 2

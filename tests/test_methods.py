@@ -132,6 +132,6 @@ def test_six_passes_give_what_thirty_six_would():
 
 @pytest.mark.parametrize("method", ["fewshot", "selfrefine"])
 def test_a_prompt_that_would_not_fit_stops_the_run_before_any_weights(method, monkeypatch):
-    monkeypatch.setattr("fairtab.models.local.load_weights", lambda *args: pytest.fail("loaded weights"))
+    monkeypatch.setattr("fairtab.models.loading.Checkpoint.load", lambda *args: pytest.fail("loaded weights"))
     with pytest.raises(FairtabError, match="context holds 1,024.*fewer examples"):
         running.prepare(configure(method, model="gpt2", scale="paper"))

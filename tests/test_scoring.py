@@ -1,20 +1,18 @@
 """The fast scorers equal the plain one, and the plain one equals transformers used directly."""
 
-import threading
-
 import numpy as np
 import pytest
 import torch
+import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import FAMILIES, REAL, adult_prompts, tiny_model
 
 from fairtab.core.errors import FairtabError
-from fairtab.models import local
-from fairtab.models.budget import Budget
+from fairtab.models import loading
 from fairtab.models.packing import packed_scores
-from fairtab.models.plain import plain_scores
 from fairtab.models.registry import load_model
+from fairtab.models.scoring import Budget, plain_scores
 from fairtab.models.tokens import Request
 
 LABELS, PREFIX = (" [less than or equal to 50K]", " [good]"), "The answer is"
@@ -86,22 +84,33 @@ def test_any_tree_in_any_order_under_any_budget(net, pairs, size):
         torch.testing.assert_close(found, plain_scores(net, request), atol=1e-3, rtol=0)
 
 
-@pytest.fixture
-def set_threads():
-    before = torch.get_num_threads()
-    yield torch.set_num_threads
-    torch.set_num_threads(before)
+@pytest.mark.parametrize("onednn", [False, True])
+@pytest.mark.parametrize(
+    "family", ["llama", "mixtral", "gemma", "gpt2", pytest.param("t5", marks=pytest.mark.full)]
+)
+def test_bfloat16_weights_stay_so_and_give_the_scores_of_float32(family, onednn, tmp_path, monkeypatch):
+    monkeypatch.setattr("fairtab.models.layers._USE_ONEDNN", onednn and torch.backends.mkldnn.is_available())
+    kind = transformers.AutoModelForSeq2SeqLM if family == "t5" else transformers.AutoModelForCausalLM
+    source = "google/flan-t5-small" if family == "t5" else tiny_model(family, tmp_path / "wide")
+    kind.from_pretrained(source).bfloat16().save_pretrained(tmp_path / "narrow")
+    transformers.AutoTokenizer.from_pretrained(source).save_pretrained(tmp_path / "narrow")
+    model = load_model(tmp_path / "narrow", precision="float32")
+    stock = kind.from_pretrained(tmp_path / "narrow", dtype=torch.float32).requires_grad_(False)
+    prompts = MIXES["nothing shared"]
+    expected = [plain_scores(stock, model.framer.request(0, prompt, LABELS, PREFIX)) for prompt in prompts]
+    np.testing.assert_allclose(model.score(prompts, LABELS, answer_prefix=PREFIX), expected, atol=2e-4)
+    held = {weight.data_ptr(): weight.nbytes for weight in model.net.parameters()}
+    if family not in ("gemma", "gpt2"):  # Their own kinds of layer are widened for good.
+        assert sum(held.values()) < 2.1 * stock.num_parameters()
 
 
-def test_two_lanes_give_the_plain_scores(set_threads):
-    set_threads(2)
-    model, threads = load_model("flan-t5-small", precision="float32"), set()
-    prompts = [f"{n} " + "age: 38; " * (n % 7 + 3) for n in range(40)]
-    expected = reference(model, prompts)
-    for layer in model.net.modules():
-        layer.register_forward_pre_hook(lambda *_: threads.add(threading.current_thread()))
-    np.testing.assert_allclose(model.score(prompts, LABELS, answer_prefix=PREFIX), expected, atol=1e-3)
-    assert len(threads - {threading.current_thread()}) == 2 == torch.get_num_threads()
+@pytest.mark.parametrize("native", [False, True])
+def test_bfloat16_products_round_with_and_without_the_instructions(native, tiny, monkeypatch):
+    prompts = [f"age: {n}" for n in range(30)]
+    exact = load_model(tiny["llama"], precision="float32").score(prompts, LABELS)
+    monkeypatch.setattr("fairtab.models.layers._HAS_BFLOAT16", native)
+    rounded = load_model(tiny["llama"], precision="bfloat16").score(prompts, LABELS)
+    assert 1e-4 < np.abs(rounded / exact - 1).max() < 0.01
 
 
 def test_each_distinct_token_is_computed_once(tiny):
@@ -121,6 +130,7 @@ def test_each_distinct_token_is_computed_once(tiny):
         ("gemma", {}, None),
         ("qwen2", {}, None),
         ("qwen3", {}, None),
+        ("smollm3", {"pad_token_id": 1, "no_rope_layer_interval": 2}, None),
     ],
 )
 def test_other_architectures_are_right_and_say_when_they_are_slow(family, changes, said, tmp_path, caplog):
@@ -162,9 +172,9 @@ def test_lower_precisions_track_fp32_and_keep_rows_apart(family, precision, tiny
 
 
 def test_what_cannot_work_is_refused_before_the_weights(tiny, monkeypatch):
-    monkeypatch.setattr(local, "load_weights", lambda *args: pytest.fail("loaded weights"))
+    monkeypatch.setattr(loading.Checkpoint, "load", lambda *args: pytest.fail("loaded weights"))
     with pytest.raises(FairtabError, match="context holds 1,024"):
         load_model("gpt2").score(["short", "word " * 1100], LABELS)
-    monkeypatch.setattr(local, "free_memory", lambda device: 2 * 10**9)
+    monkeypatch.setattr(loading, "free_memory", lambda *_: 2 * 10**9)
     with pytest.raises(FairtabError, match="needs about 3 GB"):
         load_model("flan-t5-large", precision="float32")

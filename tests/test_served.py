@@ -181,3 +181,13 @@ def test_group_cuts_on_a_real_llama_cpp_server_agree_with_the_local_model(tmp_pa
     print("Rank correlation:", agreement := decided[0]["score"].corr(decided[1]["score"], method="spearman"))
     assert agreement > 0.99 and replies[0].text in ("R1: [no]", "R1: [yes]")
     assert np.allclose(decided[0].groupby("sex")["prediction"].mean(), 0.3, atol=0.05)
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not shutil.which("llama-server"), reason="needs llama.cpp, which conda-forge has")
+def test_a_real_llama_cpp_server_that_is_crowded(tmp_path):
+    with llama_server(REAL, tmp_path, free_port(), "--ctx-size", "1024") as (url, _):
+        model = load_model(f"smollm2@{url}/v1")
+        prompts = [f"Item {n} is here. " * 55 + "Reply with the word yes." for n in range(6)]
+        assert all(reply.text for reply in model.generate(prompts, max_tokens=4))
+    assert "one at a time" in " ".join(model.caveats())

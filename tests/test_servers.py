@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from contextlib import contextmanager
 
 import numpy as np
@@ -313,3 +314,68 @@ def test_a_missing_log_probability_is_named_and_never_cached(bad, vllm):
             score()
         last.append(None)
         assert np.isfinite(score()).all()
+
+
+@pytest.mark.parametrize("status", [400, 402, 403])
+def test_a_service_that_stops_serving_stops_the_run_and_keeps_its_answers(status, tmp_path):
+    def respond(body):
+        return (
+            reply("[greater than 50K]")
+            if next(credit, False)
+            else (status, {"error": {"message": "Credit is used up."}})
+        )
+
+    credit = iter([True] * 30)
+    with chat(respond) as (name, bodies):
+        job = {"model": name, "n_test": 100, "n_fresh": 100, "runs_dir": tmp_path / "runs"}
+        for most in (30 + 2 * 8, 2 * 8):
+            bodies.clear()
+            with pytest.raises(FairtabError, match="Credit is used up"):
+                fairtab.run("zeroshot", **job)
+            assert len(bodies) <= most and not list(tmp_path.rglob("result.json"))
+        credit = iter([True] * 1000)
+        bodies.clear()
+        assert fairtab.run("zeroshot", **job).record["cost"]["requests"] == len(bodies) + 30
+
+
+@pytest.mark.parametrize("room", [0, 1])
+def test_a_crowded_server_gets_one_prompt_at_a_time_and_no_vain_retry(room):
+    active = []
+
+    def respond(body):
+        active.append(1)
+        time.sleep(0.02)
+        crowded = len(active) > room
+        active.pop()
+        return (500, {"error": {"message": "Context size has been exceeded."}}) if crowded else reply("yes")
+
+    with chat(respond) as (name, bodies):
+        if room:
+            decisions, caveats = decided(name)
+            assert (decisions == 1).all() and "one at a time" in caveats
+        else:
+            with pytest.raises(FairtabError, match="Raise the server's context size"):
+                decided(name)
+    assert len(bodies) <= 24 * room + 9
+
+
+@pytest.mark.parametrize("can_stop", [True, False])
+def test_no_score_comes_from_reasoning(can_stop):
+    def respond(body):
+        direct = can_stop and body.get("chat_template_kwargs") == {"enable_thinking": False}
+        top = [{"token": "yes", "logprob": -1 if direct else -5}, {"token": "no", "logprob": -2}]
+        places = {"content": [top[0] | {"top_logprobs": top}]}
+        return (
+            reply("yes", logprobs=places)
+            if direct
+            else reply("", "length", logprobs=places, reasoning_content="no")
+        )
+
+    with chat(respond) as (name, _):
+        model = fairtab.load_model(name).scoring()
+        assert model.has_scores == can_stop
+        if can_stop:
+            assert (
+                model.score(["Well?"], ("no", "yes")).tolist() == [[-2, -1]]
+                and "score_frame" in model.identity
+            )

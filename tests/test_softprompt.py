@@ -8,8 +8,8 @@ import transformers
 from support import FAMILIES, REAL, adult_prompts, tiny_model
 
 from fairtab import softprompt
-from fairtab.models.budget import Budget
 from fairtab.models.registry import load_model
+from fairtab.models.scoring import Budget
 from fairtab.models.tuning import backpropagate, initial_prompt, load_adapter, save_adapter
 from fairtab.running.experiment import prepare, run
 from fairtab.running.methods import configure

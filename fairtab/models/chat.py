@@ -5,18 +5,17 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/models/chat.ipynb #2328e6dd
+# %% ../../nbs/models/chat.ipynb #b5a059b9
 import json
 import os
 import re
 import threading
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from fairtab.core.errors import FairtabError
 from fairtab.models.base import Reply, Result, Sampling, defuser
 from fairtab.models.forms import without_reasoning
-from fairtab.models.remote import THINKING_ROOM, Refused, RemoteModel, as_messages, explained, sdk
+from fairtab.models.remote import CROWDED, THINKING_ROOM, Refused, RemoteModel, as_messages, explained, sdk
 
 # %% ../../nbs/models/chat.ipynb #3396601d
 def dig(value: Any, *path: str | int) -> Any:
@@ -44,29 +43,51 @@ def counted(response: Any, kind: str) -> int:
 def was_cut(prompt: str, tokens_read: int) -> bool:
     return 256 <= tokens_read < 0.75 * len(re.findall(r"[^\W\d]+|\d{1,3}|[^\w\s]+", prompt))
 
-# %% ../../nbs/models/chat.ipynb #45a53bd6
-_OPTIONAL = {
+# %% ../../nbs/models/chat.ipynb #be64e99f
+_OPTIONAL = {  # Each parameter, and the words by which a server blames it
+    "max_tokens": "max_completion_tokens|max_tokens.*(unsupported|not supported|not accepted)|unsupported.*max_tokens",
     "temperature": "temperature",
     "seed": "seed",
     "response_format": "response_format|schema|structured|grammar",
 }
 
 
+def reasoned(response: Any) -> bool:
+    "Whether a reply shows reasoning: in tags, in a field of its own, or by using up its room with nothing to show."
+    choice = response["choices"][0]
+    message = choice["message"]
+    text = _text(message.get("content"))
+    starved = choice.get("finish_reason") == "length" and not text.strip()
+    return (
+        starved
+        or without_reasoning(text) != text
+        or any(map(message.get, ("reasoning", "reasoning_content")))
+    )
+
+
+def _no_retry_if_crowded(response: Any) -> None:
+    if response.status_code == 500 and CROWDED.encode() in response.read().lower():
+        response.headers["x-should-retry"] = "false"
+
+
 class ChatModel(RemoteModel):
     def __init__(self, name: str, url: str, concurrency: int) -> None:
-        super().__init__(concurrency)
-        self._openai, self._name, self._defuse = sdk("openai"), name, defuser()
+        super().__init__(name, f"openai/{url}", concurrency)
+        self._openai = sdk("openai")
+        self._defuse = defuser()
         self._client = self._openai.OpenAI(
-            base_url=url, api_key=os.environ.get("OPENAI_API_KEY") or "none", max_retries=4
+            base_url=url,
+            api_key=os.environ.get("OPENAI_API_KEY") or "none",
+            max_retries=4,
+            http_client=self._openai.DefaultHttpxClient(event_hooks={"response": [_no_retry_if_crowded]}),
         )
-        self.identity = {"id": name, "revision": None, "dtype": None, "backend": f"openai/{url}"}
         self._unwanted: set[str] = set()  # Parameters that the server has refused
-        self._reasons: bool | None = None
+        self._habit: Literal["unknown", "reasons", "answers at once"] = "unknown"
         self._finding_out = threading.Lock()
 
-    def _post(self, path: str, body: dict[str, Any], client: Any = None) -> Any:
+    def _post(self, path: str, client: Any = None, **body: Any) -> Any:
         "One call, with the client's own errors."
-        text = (client or self._client).post(path, body={"model": self._name} | body, cast_to=str)
+        text = (client or self._client).post(path, body={"model": self._name, **body}, cast_to=str)
         try:
             return json.loads(text)
         except ValueError:
@@ -84,26 +105,20 @@ class ChatModel(RemoteModel):
         try:
             with self._explained():
                 response = self._post(
-                    "/chat/completions", {"messages": as_messages(list(map(self._defuse, history))), **sent}
+                    "/chat/completions", messages=as_messages(list(map(self._defuse, history))), **sent
                 )
         except Refused as refused:
-            signs = _OPTIONAL | {
-                "max_tokens": r"max_completion_tokens|max_tokens.*(unsupported|not supported|not accepted)|unsupported.*max_tokens"
+            blamed = {
+                name for name, words in _OPTIONAL.items() if name in sent and re.search(words, refused.said)
             }
-            if not (
-                blamed := {
-                    name for name in sent.keys() & signs.keys() if re.search(signs[name], refused.said)
-                }
-            ):
+            if not blamed:
                 raise
             self._unwanted |= blamed
             for name in blamed - {"max_tokens"}:
                 self.note(f"The server refused `{name}`, so requests went without it.")
             return self._chat(history, **options)
-        if (
-            not isinstance(dig(response, "choices", 0, "message"), dict)
-            or dig(response, "choices", 0, "finish_reason") == "content_filter"
-        ):
+        choice = dig(response, "choices", 0)
+        if not isinstance(dig(choice, "message"), dict) or dig(choice, "finish_reason") == "content_filter":
             raise Refused(f"{self._name} sent no message: {str(response)[:200]}. Check the server's log.")
         if was_cut("\n".join(history), read := counted(response, "prompt_tokens")):
             raise Refused(
@@ -111,7 +126,7 @@ class ChatModel(RemoteModel):
             )
         return response
 
-    def _say(self, history: list[str], sampling: Sampling, schema: dict[str, Any] | None = None) -> Result:
+    def _say(self, history: list[str], sampling: Sampling, schema: Any = None) -> Result:
         options: dict[str, Any] = {
             "temperature": sampling.temperature,
             "seed": sampling.seed_for(history[-1]),
@@ -122,40 +137,36 @@ class ChatModel(RemoteModel):
                 "json_schema": {"name": "reply", "strict": True, "schema": schema},
             }
 
-        def ask(room: int) -> tuple[Result, bool]:
+        def ask(room: int) -> Result:
             response = self._chat(history, max_tokens=sampling.max_tokens + room, **options)
-            message = dig(response, "choices", 0, "message")
-            text, cut = (
-                _text(message.get("content")),
-                dig(response, "choices", 0, "finish_reason") == "length",
-            )
-            reasoned = (
-                without_reasoning(text) != text
-                or (cut and not text.strip())
-                or any(map(message.get, ("reasoning", "reasoning_content")))
-            )
-            written = max(counted(response, "completion_tokens"), room * cut)
-            reply = Reply(
-                "<think>" if cut and not text.strip() else text, not cut
-            )  # Reasoning that the server kept apart
-            return Result(
-                0, reply, counted(response, "prompt_tokens") or self.count_tokens("".join(history)), written
-            ), reasoned
+            if reasoned(response):
+                self._habit = "reasons"
+            text = _text(dig(response, "choices", 0, "message", "content"))
+            written = counted(response, "completion_tokens")
+            if cut := dig(response, "choices", 0, "finish_reason") == "length":
+                text = text if text.strip() else "<think>"  # Reasoning that the server kept apart
+                written = max(written, room)
+            read = counted(response, "prompt_tokens") or self.count_tokens("".join(history))
+            return Result(0, Reply(text, not cut), read, written)
 
-        room = THINKING_ROOM if self._reasons or (sampling.attempt and self._reasons is None) else 0
-        result, reasoned = ask(room)
-        if not reasoned and not room and not result.value.finished and "[" not in result.value.text:
-            with (
-                self._finding_out
-            ):  # Plain text that was cut may be reasoning whose tag the chat template opened.
-                if self._reasons is None:
-                    self._reasons = ask(THINKING_ROOM)[1]
-        if reasoned:
-            self._reasons = True
-        return ask(THINKING_ROOM)[0] if self._reasons and not room and not result.value.finished else result
+        if self._habit == "reasons" or (sampling.attempt and self._habit == "unknown"):
+            return ask(THINKING_ROOM)
+        result = ask(0)
+        if result.value.finished:
+            return result
+        with (
+            self._finding_out
+        ):  # Plain text that was cut may be reasoning whose tag the chat template opened.
+            if self._habit == "unknown" and "[" not in result.value.text:
+                ask(THINKING_ROOM)
+                if self._habit == "unknown":
+                    self._habit = "answers at once"
+        return ask(THINKING_ROOM) if self._habit == "reasons" else result
 
-    def _is_sound(self, request: list[Any], prompt: str, entry: Sequence[Any]) -> bool:
-        if not (sound := super()._is_sound(request, prompt, entry)) or request[0] != "generate":
+    def _is_sound(self, kind: str, prompt: str, result: Result) -> bool:
+        sound = super()._is_sound(kind, prompt, result)
+        if not sound or kind != "generate":
             return sound
-        starved = not entry[0][1] and not without_reasoning(entry[0][0]).strip() and entry[2] < THINKING_ROOM
-        return not starved and not was_cut(prompt, entry[1])
+        text, finished = result.value
+        starved = not finished and not without_reasoning(text).strip() and result.reply_tokens < THINKING_ROOM
+        return not starved and not was_cut(prompt, result.prompt_tokens)

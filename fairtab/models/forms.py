@@ -69,17 +69,17 @@ def one_instruction(text: str) -> tuple[str, bool]:
     words = " ".join(sentences[:2]).split()
     return " ".join(words[:60]).strip('*"“”'), bool(newline) or len(sentences) > 2 or len(words) > 60
 
-# %% ../../nbs/models/forms.ipynb #39abc2e9
+# %% ../../nbs/models/forms.ipynb #c09ff2be
 _TAG = r"(?:think|thinking|thought|reasoning|seed:think)"
 _OPENS = re.compile(
     rf"<{_TAG}>|\[THINK\]|◁think▷|<\|channel\|?>(?:analysis|thought)|<\|begin_of_thought\|>", re.IGNORECASE
 )
-_CLOSES = re.compile(
+END_OF_REASONING = re.compile(
     rf"</{_TAG}>|\[/THINK\]|◁/think▷|<\|channel\|>final<\|message\|>|<channel\|>|<\|end_of_thought\|>",
     re.IGNORECASE,
 )
 
 
 def without_reasoning(text: str) -> str:
-    answer = _OPENS.split(_CLOSES.split(text)[-1])[0]
+    answer = _OPENS.split(END_OF_REASONING.split(text)[-1])[0]
     return text if answer == text else answer.strip()

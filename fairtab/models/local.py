@@ -5,54 +5,34 @@
 # %% auto #0
 __all__ = ['LocalModel']
 
-# %% ../../nbs/models/local.ipynb #64541ff4
+# %% ../../nbs/models/local.ipynb #9749d26c
 import copy
 import hashlib
 import logging
+import timeit
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import groupby, islice
-from typing import Any
+from itertools import groupby
+from typing import Any, Self
 
 import torch
+from torch import Tensor
 
-from ..core.errors import FairtabError
-from .base import Model, Reply, Result, Sampling
-from .batching import batched_scores
-from .budget import Budget, Scored
-from .dialogue import end_tokens, hold_conversations, write
+from ..core.progress import announce
+from .base import Batches, Model, Reply, Result, Sampling
 from .forms import Turn, one_instruction
-from fairtab.models.loading import (
-    memory_needed,
-    check_fits,
-    count_parameters,
-    matmul_speed,
-    default_precision,
-    free_memory,
-    load_weights,
-    pick_device,
-    read_config,
-    read_tokenizer,
-)
+from .layers import product
+from .loading import Checkpoint, default_precision, pick_device, read_config, read_tokenizer
 from .packing import packed_scores, packing_obstacle
-from .plain import plain_scores, with_soft_tokens
+from .scoring import Budget, Scored, batched_scores, plain_scores, with_soft_tokens
 from .tokens import Framer, Request
+from .writing import end_tokens, hold_conversations, write
 
-# %% ../../nbs/models/local.ipynb #b14a9c75
+# %% ../../nbs/models/local.ipynb #bd14e638
 # The cache cannot know that an architecture's scores were corrected. Raise its number here when they move by over 1e-3.
 _SCORE_VERSIONS = {"gemma3n": 2, "gemma3n_text": 2}
 
-
-def _ahead(requests: Iterator[Request], n: int = 64) -> Iterator[Request]:
-    "`requests`, with the next `n` being tokenized while a card works on these."
-    with ThreadPoolExecutor(1) as worker:
-        coming = worker.submit(lambda: list(islice(requests, n)))
-        while ready := coming.result():
-            coming = worker.submit(lambda: list(islice(requests, n)))
-            yield from ready
-
-# %% ../../nbs/models/local.ipynb #c016cedf
+# %% ../../nbs/models/local.ipynb #0228d72f
 class LocalModel(Model):
     "A Hugging Face id or folder. Its weights load when they are first needed."
 
@@ -60,30 +40,26 @@ class LocalModel(Model):
 
     def __init__(self, source: str, *, precision: str | None = None, context: int | None = None) -> None:
         super().__init__()
-        self.source, self.device = source, pick_device()
-        self.config, self.revision = read_config(source)
-        self.precision = precision or default_precision(self.device)
-        check_fits(source, self.config, self.precision, free_memory(self.device))
-        tokenizer = read_tokenizer(source, self.revision)
-        limit = (
-            context
-            or getattr(self.config.get_text_config(), "max_position_embeddings", None)
-            or min(tokenizer.model_max_length, 2**17)
-        )
-        self.framer = Framer(
-            tokenizer, limit, self.config.decoder_start_token_id if self.config.is_encoder_decoder else None
-        )
-        self.budget = Budget(
-            (2048 if self.device == "cuda" else 512) * (6 if self.config.is_encoder_decoder else 1)
-        )
-        self.soft: torch.Tensor | None = None
+        self.source = source
+        self.device = pick_device()
+        self.config, revision = read_config(source)
+        precision = precision or default_precision(self.device)
+        self.checkpoint = Checkpoint(source, self.config, precision, self.device)
+        self.checkpoint.check_fits()
+        tokenizer = read_tokenizer(source, revision)
+        context = context or getattr(self.config.get_text_config(), "max_position_embeddings", None)
+        self._encodes = self.config.is_encoder_decoder
+        start = self.config.decoder_start_token_id if self._encodes else None
+        self.framer = Framer(tokenizer, context or min(tokenizer.model_max_length, 2**17), start)
+        self.budget = Budget((2048 if self.device == "cuda" else 512) * (2 if self._encodes else 1))
+        self.soft: Tensor | None = None
         self._loaded: list[Any] = []  # Shared with the copies that `with_soft_prompt` makes
         self.identity = {
             "id": source,
-            "revision": self.revision,
-            "dtype": self.precision,
+            "revision": revision,
+            "dtype": precision,
             "backend": f"transformers/{self.device}",
-            "template": self.framer.fingerprint,
+            **self.framer.identity,
         }
         if version := _SCORE_VERSIONS.get(self.config.model_type):
             self.identity["score_version"] = version
@@ -91,12 +67,14 @@ class LocalModel(Model):
     @property
     def net(self) -> Any:
         if not self._loaded:
-            self._loaded.append(
-                load_weights(self.source, self.revision, self.config, self.precision, self.device)
-            )
+            if self.device == "cpu" and self.checkpoint.n_weights > 2e9:
+                announce(
+                    f"PyTorch sees no GPU, so {self.source} runs on the CPU, which is slow for a model of this size."
+                )
+            self._loaded.append(self.checkpoint.load(self.identity["revision"]))
         return self._loaded[0]
 
-    def with_soft_prompt(self, soft: torch.Tensor) -> "LocalModel":
+    def with_soft_prompt(self, soft: Tensor) -> Self:
         "This model with `soft` before every prompt that it scores. Weights and usage are shared."
         twin = copy.copy(self)
         twin.soft = soft.detach().float().cpu().clone()
@@ -109,44 +87,39 @@ class LocalModel(Model):
         return len(self.framer.tokens(prompt))
 
     def estimate_seconds(self, tokens: int) -> float:
-        # A token costs two operations a weight, and meets half of an encoder-decoder's. Real passes reach about 60% of peak.
-        weights = count_parameters(self.source, self.config) / (2 if self.config.is_encoder_decoder else 1)
-        return 2 * weights * tokens / (0.6 * matmul_speed(self.device, self.precision))
+        size = 8192 if self.device == "cuda" else 1024
+        narrow = self.device == "cuda" and self.identity["dtype"] != "float32"
+        matrix = torch.ones(size, size, device=self.device, dtype=torch.bfloat16 if narrow else torch.float32)
+        multiply = torch.mm if narrow else product
+        peak = size**3 / min(
+            timeit.repeat(lambda: multiply(matrix, matrix)[0, 0].item(), number=1, repeat=20)
+        )
+        # A token meets every weight, or half of an encoder-decoder's. Real passes reach about 60% of the peak.
+        return float(tokens * self.checkpoint.n_weights / (2 if self._encodes else 1) / (0.6 * peak))
 
     def answer_length(self, labels: Sequence[str], answer_prefix: str) -> int:
-        return self.framer.answer_length(labels, answer_prefix)
+        return max(len(self.framer.piece(answer_prefix + label)) for label in labels)
 
     def check(self, prompt: str, reply_tokens: int) -> None:
         self.framer.check(prompt, reply_tokens)
 
     def check_beside(self, other: Model) -> None:
         if isinstance(other, LocalModel) and other is not self and not self._loaded:
-            taken = 0 if other._loaded else memory_needed(other.source, other.config, other.precision)
-            check_fits(
-                f"{self.source}, beside {other.source},",
-                self.config,
-                self.precision,
-                max(free_memory(self.device) - taken, 0),
-            )
+            taken = 0 if other._loaded else other.checkpoint.bytes_needed()
+            self.checkpoint.check_fits(taken, f", beside {other.source},")
 
     def requests(
         self, prompts: Sequence[str], labels: Sequence[str], answer_prefix: str, n_soft: int = 0
     ) -> Iterator[Request]:
-        "The prompts as tokens, a few at a time, in the order that shares or pads best."
-        order = sorted(
-            range(len(prompts)),
-            key=lambda i: (self.config.is_encoder_decoder and len(prompts[i]), prompts[i]),
-        )
-        requests = (
-            with_soft_tokens(self.framer.request(i, prompts[i], labels, answer_prefix), n_soft) for i in order
-        )
-        return requests if self.device == "cpu" else _ahead(requests)
+        "The prompts as tokens, one at a time, in the order that shares or pads best."
+        for at in sorted(
+            range(len(prompts)), key=lambda at: (self._encodes and len(prompts[at]), prompts[at])
+        ):
+            yield with_soft_tokens(self.framer.request(at, prompts[at], labels, answer_prefix), n_soft)
 
-    def passes(
-        self, requests: Iterable[Request], budget: Budget, soft: torch.Tensor | None
-    ) -> Iterator[Scored]:
+    def passes(self, requests: Iterable[Request], budget: Budget, soft: Tensor | None) -> Iterator[Scored]:
         "Score requests by the fastest path that is right for each. Gradients flow to `soft` if they are enabled."
-        if self.config.is_encoder_decoder:
+        if self._encodes:
             yield from batched_scores(self.net, requests, budget, soft)
             return
         for obstacle, alike in groupby(
@@ -155,26 +128,22 @@ class LocalModel(Model):
             if obstacle is None:
                 yield from packed_scores(self.net, alike, budget, soft)
                 continue
-            if (
-                note := f"{self.source} scores one prompt at a time, which is slower: {obstacle}."
-            ) not in self.notes:
-                self.notes.append(note)
+            note = f"{self.source} scores one prompt at a time, which is slower: {obstacle}."
+            if note not in self.notes:
+                self.note(note)
                 logging.getLogger("fairtab").warning(note)
             for request in alike:
                 tokens = request.length * len(request.labels)
-                yield Scored(
-                    [request.position],
-                    [budget.run(partial(plain_scores, self.net, request), tokens, soft)],
-                    tokens,
-                )
+                scores = budget.run(partial(plain_scores, self.net, request), tokens, soft)
+                yield Scored([request.position], [scores], tokens)
 
     @torch.no_grad()
-    def _score(self, prompts: list[str], labels: Sequence[str], answer_prefix: str) -> Iterator[list[Result]]:
+    def _score(self, prompts: list[str], labels: Sequence[str], answer_prefix: str) -> Batches:
         n_soft = 0 if self.soft is None else len(self.soft)
-        answer_tokens = self.framer.answer_length(labels, answer_prefix)
+        room = self.answer_length(labels, answer_prefix) + n_soft
         for prompt in prompts:
-            self.check(prompt, answer_tokens + n_soft)
-        sizes: dict[int, tuple[int, int, int]] = {}
+            self.check(prompt, room)
+        sizes = {}
 
         def measured(request: Request) -> Request:
             sizes[request.position] = (
@@ -187,93 +156,67 @@ class LocalModel(Model):
         requests = map(measured, self.requests(prompts, labels, answer_prefix, n_soft))
         for done in self.passes(requests, self.budget, self.soft):
             self.usage.computed_tokens += done.tokens
-            if not all(scores.isfinite().all() for scores in done.scores):
-                raise FairtabError(
-                    f"{self.source} gave a score that is not a number. Try `precision='float32'`."
-                )
             yield [
-                Result(i, s.tolist(), *sizes.pop(i)) for i, s in zip(done.positions, done.scores, strict=True)
+                Result(at, scores.tolist(), *sizes.pop(at))
+                for at, scores in zip(done.positions, done.scores, strict=True)
             ]
 
+    @torch.no_grad()
     def _in_batches(
         self, lengths: list[int], work: Callable[[list[int]], list[Result]], alone: bool = False
-    ) -> Iterator[list[Result]]:
-        "`work` on the positions of jobs of like length, as many at once as memory allows."
-        waiting = sorted(range(len(lengths)), key=lambda at: -lengths[at])
-        while waiting:
-            longest = lengths[waiting[0]]
-            paddable = self.config.is_encoder_decoder or packing_obstacle(self.config, 2 * longest) is None
-            batch = waiting[
-                : min(max(16 * self.budget.tokens // longest, 1), 32) if paddable and not alone else 1
-            ]
-            try:
-                with torch.no_grad():
-                    results = self.budget.run(work, 0, batch)
-            except RuntimeError as error:
-                self.budget.shrink(error, longest * len(batch) // 16, smallest=longest // 16)
-                continue
-            yield results
-            waiting = waiting[len(batch) :]
+    ) -> Batches:
+        "A model that could be packed can also be padded. Writing keeps no activations, so a batch can be large."
+        paddable = self._encodes or packing_obstacle(self.config, 2 * max(lengths)) is None
+        yield from self.budget.batches(lengths, work, scale=16, most=32 if paddable and not alone else 1)
 
     def _generate(
-        self,
-        prompts: list[str],
-        sampling: Sampling,
-        lead: str = "",
-        enough: Callable[[str], bool] | None = None,
-    ) -> Iterator[list[Result]]:
+        self, prompts: list[str], sampling: Sampling, lead: str = "", enough: Any = None
+    ) -> Batches:
         for prompt in prompts:
             self.check(prompt, sampling.max_tokens + len(lead))
-        rows = [self.framer.tokens(prompt) + (self.framer.piece(lead) if lead else []) for prompt in prompts]
+        rows = [self.framer.tokens(prompt) + self.framer.piece(lead) for prompt in prompts]
+
+        def result(at: int, written: list[int]) -> Result:
+            self.usage.computed_tokens += len(rows[at]) + len(written)
+            text = self.framer.tokenizer.decode(written, skip_special_tokens=True)
+            reply = Reply(text, written[-1] in end_tokens(self.net, self.framer))
+            return Result(at, reply, len(rows[at]), len(written), self.framer.unknown(rows[at]))
 
         def work(batch: list[int]) -> list[Result]:
-            seeds, ends = [sampling.seed_for(prompts[at]) for at in batch], end_tokens(self.net, self.framer)
-            results = []
-            for at, written in zip(
-                batch,
-                write(self.net, self.framer, [rows[at] for at in batch], sampling, seeds, enough),
-                strict=True,
-            ):
-                self.usage.computed_tokens += len(rows[at]) + len(written)
-                reply = Reply(
-                    self.framer.tokenizer.decode(written, skip_special_tokens=True), written[-1] in ends
+            seeds = [sampling.seed_for(prompts[at]) for at in batch]
+            return list(
+                map(
+                    result,
+                    batch,
+                    write(self.net, self.framer, [rows[at] for at in batch], sampling, seeds, enough),
                 )
-                results.append(Result(at, reply, len(rows[at]), len(written), self.framer.unknown(rows[at])))
-            return results
+            )
 
         return self._in_batches([len(row) + sampling.max_tokens for row in rows], work)
 
-    def _instruct(self, prompts: list[str], sampling: Sampling) -> Iterator[list[Result]]:
+    def _instruct(self, prompts: list[str], sampling: Sampling) -> Batches:
         return self._generate(prompts, sampling, "New instruction:", lambda text: one_instruction(text)[1])
 
-    def _converse(
-        self, conversations: list[Sequence[Turn]], choices: Sequence[str]
-    ) -> Iterator[list[Result]]:
-        asked = ["\n".join(turn.prompt for turn in turns) for turns in conversations]
+    def _converse(self, talks: list[Sequence[Turn]], choices: Sequence[str]) -> Batches:
         line = max(len(self.framer.piece(f"\nR100: [{choice}]")) for choice in choices)
-        rooms = [
-            sum(turn.reasoning_tokens + line * len(turn.ids) + 16 for turn in turns)
-            for turns in conversations
-        ]
-        for prompt, room in zip(asked, rooms, strict=True):
-            self.check(prompt, room)
-        read = [self.framer.tokens(prompt) for prompt in asked]
+        rows = []
+        lengths = []
+        for turns in talks:
+            asked = "\n".join(turn.prompt for turn in turns)
+            room = sum(turn.reasoning_tokens + line * len(turn.ids) + 16 for turn in turns)
+            self.check(asked, room)
+            rows.append(self.framer.tokens(asked))
+            lengths.append(len(rows[-1]) + room)
+
+        def result(at: int, replies: list[Reply]) -> Result:
+            written = sum(len(self.framer.piece(reply.text)) for reply in replies)
+            return Result(at, replies, len(rows[at]), written, self.framer.unknown(rows[at]))
 
         def work(batch: list[int]) -> list[Result]:
             replies, computed = hold_conversations(
-                self.net, self.framer, [conversations[at] for at in batch], choices
+                self.net, self.framer, [talks[at] for at in batch], choices
             )
             self.usage.computed_tokens += computed
-            return [
-                Result(
-                    at,
-                    own,
-                    len(read[at]),
-                    sum(len(self.framer.piece(reply.text)) for reply in own),
-                    self.framer.unknown(read[at]),
-                )
-                for at, own in zip(batch, replies, strict=True)
-            ]
+            return list(map(result, batch, replies))
 
-        lengths = [len(tokens) + room for tokens, room in zip(read, rooms, strict=True)]
-        return self._in_batches(lengths, work, alone=self.config.is_encoder_decoder)
+        return self._in_batches(lengths, work, alone=self._encodes)

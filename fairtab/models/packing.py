@@ -5,28 +5,25 @@
 # %% auto #0
 __all__ = ['packed_scores', 'packing_obstacle']
 
-# %% ../../nbs/models/packing.ipynb #6be07426
-from collections import deque
+# %% ../../nbs/models/packing.ipynb #093c18da
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 from transformers import DynamicCache
 
-from .attention import IN_BLOCKS, blocks_of
-from .budget import Budget, Scored
-from .plain import embed
+from .scoring import Budget, Scored, forward, padded
 from .tokens import Request, shared_length
 
-# %% ../../nbs/models/packing.ipynb #ab790e61
+# %% ../../nbs/models/packing.ipynb #a64bed8d
 class _Node(NamedTuple):
     token: int
     depth: int
     predicts: tuple[tuple[int, int], ...] = ()  # (which label, its next token)
-    request: Request | None = None  # Whose labels those are
-    last: bool = False  # Whether that request ends here
+    ends: int | None = None  # The position of the request that ends here
 
 
 def _label_nodes(request: Request) -> list[_Node]:
@@ -35,9 +32,15 @@ def _label_nodes(request: Request) -> list[_Node]:
     for which, label in enumerate(request.labels):
         for n, token in enumerate(label):
             predicts.setdefault((request.context[-1], *label[:n]), []).append((which, token))
-    paths, above = sorted(predicts), len(request.context) - 2
+    paths = sorted(predicts)
+    above = len(request.context) - 2
     return [
-        _Node(path[-1], above + len(path), tuple(predicts[path]), request, path is paths[-1])
+        _Node(
+            path[-1],
+            above + len(path),
+            tuple(predicts[path]),
+            request.position if path is paths[-1] else None,
+        )
         for path in paths
     ]
 
@@ -51,10 +54,11 @@ def _nodes(requests: Iterable[Request]) -> Iterator[_Node]:
         yield from _label_nodes(request)
         previous = context
 
-# %% ../../nbs/models/packing.ipynb #6c61c1d0
-def _ancestors(depths: list[int], first: int = 0) -> torch.Tensor:
+# %% ../../nbs/models/packing.ipynb #dc439f98
+def _ancestors(depths: list[int], first: int = 0) -> Tensor:
     "For each node from `first` on, which nodes it may see: itself and its ancestors."
-    ends, open_nodes = [len(depths)] * len(depths), list[int]()
+    ends = [len(depths)] * len(depths)
+    open_nodes: list[int] = []
     for index, depth in enumerate(depths):
         while len(open_nodes) > depth:
             ends[open_nodes.pop()] = index
@@ -62,73 +66,66 @@ def _ancestors(depths: list[int], first: int = 0) -> torch.Tensor:
     rows = torch.arange(first, len(depths))[:, None]
     return (torch.arange(len(depths)) <= rows) & (rows < torch.tensor(ends))
 
-# %% ../../nbs/models/packing.ipynb #4d6ebed6
-def _pass(
-    net: Any, nodes: list[_Node], soft: torch.Tensor | None, *spine: torch.Tensor
-) -> tuple[torch.Tensor, ...]:
+# %% ../../nbs/models/packing.ipynb #346a52a4
+def _pass(net: Any, nodes: list[_Node], soft: Tensor | None, *spine: Tensor) -> tuple[Tensor, ...]:
     "The log-likelihood of each predicted token, followed by the new spine's keys and values."
-    embeddings = embed(net, [[node.token for node in nodes]], soft)
-    kept, device = nodes[0].depth, embeddings.device
+    ids, _ = padded(net, [[node.token for node in nodes]])
+    depths = [node.depth for node in nodes]
+    kept = depths[0]
     cache = DynamicCache()
     for layer in range(len(spine) // 2 if kept else 0):
         cache.update(spine[2 * layer][:, :, :kept], spine[2 * layer + 1][:, :, :kept], layer)
-    depths = [node.depth for node in nodes]
-    visible = _ancestors([*range(kept), *depths], first=kept).to(device)
-    mask = torch.zeros_like(visible, dtype=embeddings.dtype).masked_fill_(
-        ~visible, torch.finfo(embeddings.dtype).min
-    )
+    visible = _ancestors([*range(kept), *depths], first=kept).to(ids.device)
+    dtype = net.config.dtype or torch.float32
     predicting = [index for index, node in enumerate(nodes) if node.predicts]
-    logits = net(
-        inputs_embeds=embeddings,
-        attention_mask=mask[None, None],
-        position_ids=torch.tensor([depths], device=device),
+    logits = forward(
+        net,
+        ids,
+        soft,
+        attention_mask=torch.where(visible, 0, torch.finfo(dtype).min).to(dtype)[None, None],
+        position_ids=torch.tensor([depths], device=ids.device),
         cache=cache,
         use_cache=True,
         logits_to_keep=torch.tensor(predicting, dtype=torch.long),
-        **({"blocks": blocks_of(visible)} if net.config._attn_implementation == IN_BLOCKS else {}),
     ).logits[0]
     rows = [row for row, index in enumerate(predicting) for _ in nodes[index].predicts]
-    tokens = [token for index in predicting for _, token in nodes[index].predicts]
-    path = visible[-1].nonzero()[:, 0]
-    states = [state for layer in cache.layers for state in (layer.keys, layer.values)]
-    return logits.float().log_softmax(-1)[rows, tokens], *(
-        s.index_select(2, path.to(s.device)) for s in states
-    )
+    tokens = [token for node in nodes for _, token in node.predicts]
+    path = visible[-1].cpu()
+    states = [state[:, :, path] for layer in cache.layers for state in (layer.keys, layer.values)]
+    return logits.float().log_softmax(-1)[rows, tokens].cpu(), *states
 
-# %% ../../nbs/models/packing.ipynb #be50c955
+# %% ../../nbs/models/packing.ipynb #0838fbc5
 def packed_scores(
-    net: Any, requests: Iterable[Request], budget: Budget, soft: torch.Tensor | None = None
+    net: Any, requests: Iterable[Request], budget: Budget, soft: Tensor | None = None
 ) -> Iterator[Scored]:
     "Score requests with a causal model. Any order is right, and sorted order is fastest."
-    stream, waiting = _nodes(requests), deque[_Node]()
-    spine: list[torch.Tensor] = []
-    terms: list[torch.Tensor] = []
-    owners: list[int] = []
+    stream = _nodes(requests)
+    waiting: list[_Node] = []
+    spine: list[Tensor] = []
+    terms: dict[int, list[Tensor]] = {}  # Of the request in hand, by label
     while True:
-        waiting.extend(islice(stream, max(budget.tokens - len(waiting), 0)))
-        if not (nodes := list(islice(waiting, budget.tokens))):
+        waiting += islice(stream, max(budget.tokens - len(waiting), 0))
+        if not (nodes := waiting[: budget.tokens]):
             return
         try:
             likelihoods, *spine = budget.run(partial(_pass, net, nodes), len(nodes), soft, *spine)
         except RuntimeError as error:
             budget.shrink(error, len(nodes))
             continue
-        done, values = Scored([], [], len(nodes)), iter(likelihoods.cpu())
-        for node in (waiting.popleft() for _ in nodes):
-            owners += [which for which, _ in node.predicts]
-            terms += islice(values, len(node.predicts))
-            if node.last and node.request:
-                done.positions.append(node.request.position)
-                done.scores.append(
-                    torch.zeros(len(node.request.labels)).index_add(
-                        0, torch.tensor(owners), torch.stack(terms)
-                    )
-                )
-                terms, owners = [], []
+        del waiting[: len(nodes)]
+        done = Scored([], [], len(nodes))
+        values = iter(likelihoods)
+        for node in nodes:
+            for which, _ in node.predicts:
+                terms.setdefault(which, []).append(next(values))
+            if node.ends is not None:
+                done.positions.append(node.ends)
+                done.scores.append(torch.stack([torch.stack(terms[which]).sum() for which in sorted(terms)]))
+                terms = {}
         yield done
 
-# %% ../../nbs/models/packing.ipynb #99856b53
-_PACKABLE = ("gemma", "gpt2", "llama", "mistral", "mixtral", "qwen2", "qwen3")
+# %% ../../nbs/models/packing.ipynb #dc473265
+_PACKABLE = ("gemma", "gpt2", "llama", "mistral", "mixtral", "qwen2", "qwen3", "smollm3")
 
 
 def packing_obstacle(config: Any, length: int) -> str | None:

@@ -5,15 +5,16 @@
 # %% auto #0
 __all__ = ['ALIASES', 'ModelEntry', 'describe_model', 'load_model']
 
-# %% ../../nbs/models/registry.ipynb #97d35c35
+# %% ../../nbs/models/registry.ipynb #686db688
 from pathlib import Path
 from typing import NamedTuple
 
 from ..core.errors import FairtabError, choose
 from .base import Model
+from .remote import ClaudeModel
 from .served import ServedModel, split_address
 
-# %% ../../nbs/models/registry.ipynb #6ed19cda
+# %% ../../nbs/models/registry.ipynb #eed46535
 class ModelEntry(NamedTuple):
     "A checkpoint and its defaults. Without a `context`, its configuration gives the limit."
 
@@ -35,6 +36,7 @@ ALIASES = {
     "smollm2-135m": ModelEntry("HuggingFaceTB/SmolLM2-135M-Instruct", 8192),
     "smollm2-360m": ModelEntry("HuggingFaceTB/SmolLM2-360M-Instruct", 8192, "compact"),
     "smollm2-1.7b": ModelEntry("HuggingFaceTB/SmolLM2-1.7B-Instruct", 8192),
+    "smollm3-3b": ModelEntry("HuggingFaceTB/SmolLM3-3B", 65536),
     "gpt2": ModelEntry("openai-community/gpt2", 1024),
 }
 
@@ -68,7 +70,7 @@ def is_remote(name: str) -> bool:
     "Whether a name stands for a model behind an API."
     return "://" in name or (name.partition("-")[0] == "claude" and not Path(name).is_dir())
 
-# %% ../../nbs/models/registry.ipynb #c05ebbec
+# %% ../../nbs/models/registry.ipynb #cd949df2
 def load_model(
     name: str | Model,
     *,
@@ -79,17 +81,14 @@ def load_model(
     "A model that can `generate` and, where its back end has likelihoods, `score`."
     if isinstance(name, Model):
         return name
-    entry, served = describe_model(name := str(name)), split_address(name)
-    is_claude = entry.id.startswith("claude-") and not Path(entry.id).is_dir()
-    if precision and (served or is_claude):
+    entry = describe_model(name := str(name))
+    if precision and is_remote(name):
         raise FairtabError(
             f"`precision` is for local models. The server decides it for {entry.id}, so leave it out."
         )
-    if served:
+    if served := split_address(name):
         return ServedModel(entry.id, served[1], tokenizer=tokenizer, concurrency=concurrency)
-    if is_claude:
-        from fairtab.models.claude import ClaudeModel
-
+    if is_remote(name):
         return ClaudeModel(entry.id, concurrency=concurrency)
     from fairtab.models.local import LocalModel
 

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['ScriptedModel']
 
-# %% ../../nbs/models/scripted.ipynb #85ee7367
+# %% ../../nbs/models/scripted.ipynb #c4904b72
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from .base import Model, Reply, Result, Sampling
+from .base import Batches, Model, Reply, Result, Sampling
 
-# %% ../../nbs/models/scripted.ipynb #42826410
+# %% ../../nbs/models/scripted.ipynb #87743102
 class ScriptedModel(Model):
     "`score(prompt)` gives the positive label's lead, and `reply(prompt, attempt)` the text."
 
@@ -22,36 +22,30 @@ class ScriptedModel(Model):
         reply: Callable[[str, int], str | Reply] = lambda *_: "",
     ) -> None:
         super().__init__()
-        self.identity, self.has_scores = {"id": "scripted"}, score is not None
-        self._lead, self._reply = score or (lambda _: 0.0), reply
+        self.identity = {"id": "scripted"}
+        self.has_scores = score is not None
+        self._lead: Any = score
+        self._reply = reply
         self.asked: list[str] = []
 
     @classmethod
-    def hiring(cls, reply: Callable[[str, int], str | Reply] = lambda *_: "") -> "ScriptedModel":
+    def hiring(cls, **options: Any) -> "ScriptedModel":
         "A model for the toy task. It likes years of experience, and follows the examples' answers."
 
         def lead(prompt: str) -> float:
-            return (
-                int(re.findall(r"years: (\d+)", prompt)[-1])
-                - 5.5
-                + 2 * (prompt.count("Answer: yes") - prompt.count("Answer: no"))
-            )
+            years = int(re.findall(r"years: (\d+)", prompt)[-1])
+            return years - 5.5 + 2 * (prompt.count("Answer: yes") - prompt.count("Answer: no"))
 
-        return cls(lead, reply)
+        return cls(lead, **options)
 
-    def _cached(
-        self,
-        request: list[Any],
-        prompts: Sequence[str],
-        compute: Callable[[list[str]], Iterable[list[Result]]],
-    ) -> list[Any]:
+    def _cached(self, request: Any, prompts: Sequence[str], compute: Any, calls: int = 1) -> list[Any]:
         self.asked += prompts
         return [result.value for batch in compute(list(prompts)) for result in batch]
 
-    def _score(self, prompts: list[str], labels: Sequence[str], answer_prefix: str) -> Iterator[list[Result]]:
+    def _score(self, prompts: list[str], labels: Sequence[str], answer_prefix: str) -> Batches:
         yield [Result(i, [0, self._lead(prompt)], 0) for i, prompt in enumerate(prompts)]
 
-    def _generate(self, prompts: list[str], sampling: Sampling) -> Iterator[list[Result]]:
+    def _generate(self, prompts: list[str], sampling: Sampling) -> Batches:
         replies = (self._reply(prompt, sampling.attempt) for prompt in prompts)
         yield [
             Result(i, Reply(reply) if isinstance(reply, str) else reply, 0) for i, reply in enumerate(replies)

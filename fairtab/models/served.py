@@ -5,18 +5,18 @@
 # %% auto #0
 __all__ = ['split_address', 'ServedModel']
 
-# %% ../../nbs/models/served.ipynb #2dc18e92
+# %% ../../nbs/models/served.ipynb #657a7e6d
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, Self
 from urllib.parse import urlsplit
 
 from ..core.errors import FairtabError
-from .base import Result
-from .chat import ChatModel, counted, dig
+from .base import Batches, Result
+from .chat import ChatModel, counted, dig, reasoned
 from .remote import Refused
 
 # %% ../../nbs/models/served.ipynb #0fb5a6a0
@@ -33,40 +33,47 @@ def split_address(name: str) -> tuple[str, str] | None:
         )
     return model, url.geturl().rstrip("/")
 
-# %% ../../nbs/models/served.ipynb #e7c67995
-def _as_spelled(exact: dict[int, float], any_spelling: list[float], least: float) -> list[float]:
-    "Each label's log-probability in our spelling. A missing one keeps the odds that all spellings give it."
+# %% ../../nbs/models/served.ipynb #cd56a07b
+def _label_starting(token: str, labels: Sequence[str]) -> int | None:
+    "Which label a token begins, in any letter case, if only one."
+    plain = token.strip(' \n[*"').casefold()
+    words = [label.strip(" []").casefold() for label in labels]
+    matches = [
+        at
+        for at, word in enumerate(words)
+        if word.startswith(plain) and (len(plain) > 2 or word.split()[0] == plain)
+    ]
+    return matches[0] if len(matches) == 1 else None
+
+
+def _read_place(top: list[Any], labels: Sequence[str]) -> list[float] | None:
+    listed = [(str(dig(each, "token")), _finite(dig(each, "logprob"))) for each in top]
+    chances = [0.0] * len(labels)
+    exact = {}
+    for token, value in sorted(listed, key=lambda each: each[1]):
+        if (at := _label_starting(token, labels)) is not None:
+            chances[at] += math.exp(value)
+            if labels[at].strip(" []").startswith(token):
+                exact[at] = value
+    if not any(chances):
+        return None
+    least = min(value for _, value in listed)
+    any_spelling = [math.log(chance) if chance else least for chance in chances]
     if not exact:
         return any_spelling
+    # A label that is missing in our spelling keeps the odds that all spellings give it.
     shift = max(value - any_spelling[at] for at, value in exact.items())
     return [exact.get(at, min(value + shift, least)) for at, value in enumerate(any_spelling)]
 
 
 def top_token_scores(places: list[Any], labels: Sequence[str]) -> list[float] | None:
     "Each label's log-probability, or None if the reply comes to no label."
-    words, bracketed, before = [label.strip(" []").casefold() for label in labels], "[" in labels[0], ""
-
-    def starts(token: str) -> int | None:
-        plain = token.strip(' \n[*"').casefold()
-        matches = [
-            at
-            for at, word in enumerate(words)
-            if plain and word.startswith(plain) and (len(plain) > 2 or word.split()[0] == plain)
-        ]
-        return matches[0] if len(matches) == 1 else None
-
+    before = ""
     for place in places:
-        token, top = str(dig(place, "token") or ""), dig(place, "top_logprobs") or []
-        if token.strip(' \n[*"') and (not bracketed or before.rstrip().endswith("[") or "[" in token):
-            found = [(starts(str(dig(each, "token"))), _finite(dig(each, "logprob"))) for each in top]
-            if all(at is None for at, _ in found):
-                return None
-            sums = [sum(math.exp(value) for at, value in found if at == label) for label in range(len(words))]
-            least, exact = min(value for _, value in found), dict[int, float]()
-            for (at, value), each in zip(found, top, strict=True):
-                if at is not None and labels[at].strip(" []").startswith(str(dig(each, "token"))):
-                    exact[at] = max(value, exact.get(at, value))
-            return _as_spelled(exact, [math.log(each) if each else least for each in sums], least)
+        token = str(dig(place, "token") or "")
+        label_may_start = "[" not in labels[0] or before.rstrip().endswith("[") or "[" in token
+        if label_may_start and token.strip(' \n[*"'):
+            return _read_place(dig(place, "top_logprobs") or [], labels)
         before += token
     return None
 
@@ -78,8 +85,9 @@ def _finite(term: Any) -> float:
         )
     return term
 
-# %% ../../nbs/models/served.ipynb #c6b1a4cd
+# %% ../../nbs/models/served.ipynb #3dafe3aa
 _PROBE = "One two three four."
+_UNSUPPORTED = (400, 404, 405, 422, 500, 501)  # The ways in which servers say so
 
 
 class ServedModel(ChatModel):
@@ -89,8 +97,8 @@ class ServedModel(ChatModel):
         super().__init__(name, url, concurrency)
         self._quick = self._client.with_options(timeout=self._openai.Timeout(120, connect=5), max_retries=2)
         self._probed = [] if tokenizer == "none" else self._probe()
-        self.has_scores = len(self._probed) >= 4
-        if self.has_scores:
+        self.has_scores = self._exact = len(self._probed) >= 4
+        if self._exact:
             from fairtab.models.loading import read_tokenizer
             from fairtab.models.tokens import Framer
 
@@ -100,36 +108,46 @@ class ServedModel(ChatModel):
                 raise FairtabError(
                     f"{error} Set `tokenizer` to its id or folder, or to 'none' for written answers."
                 ) from None
-            self.identity["template"] = self._framer.fingerprint
+            self.identity |= self._framer.identity
+            self._probe_ids = self._framer.tokenizer.encode(_PROBE)
 
-    @property
-    def answers_by(self) -> str:
-        return str(self.identity.get("scores", super().answers_by))
+    def _top_tokens(self, prompt: str, max_tokens: int) -> Any:
+        options = (
+            {"chat_template_kwargs": {"enable_thinking": False}} if "score_frame" in self.identity else {}
+        )
+        return self._chat(
+            [prompt], max_tokens=max_tokens, temperature=0, logprobs=True, top_logprobs=20, **options
+        )
 
     def scoring(self) -> Self:
         if self.has_scores:
             return self
-        try:
-            response = self._chat(["Say yes."], max_tokens=1, logprobs=True, top_logprobs=20)
-        except Refused:
-            return self
-        if not dig(response, "choices", 0, "logprobs", "content", 0, "top_logprobs"):
-            return self
         twin = copy.copy(self)
-        twin.has_scores, twin.identity = True, self.identity | {"scores": "top tokens"}
+        twin.has_scores = True
+        twin.identity = self.identity | {"scores": "top tokens"}
         twin.notes = [*self.notes, "Scores come from the server's 20 top tokens, not from exact likelihoods."]
-        return twin
+        with suppress(Refused):
+            if reasoned(response := twin._top_tokens("Say yes.", 8)):
+                twin.identity["score_frame"] = "thinking off"
+                response = twin._top_tokens("Say yes.", 8)
+            if dig(response, "choices", 0, "logprobs", "content", 0, "top_logprobs") and not reasoned(
+                response
+            ):
+                return twin
+        return self
 
     def _echo(self, text: str, special: bool, written: int = 0, client: Any = None) -> list[Any]:
         "The log-probability of each token of `text`, and of those `written` after it."
-        body = {
-            "prompt": text,
-            "echo": True,
-            "logprobs": 1,
-            "max_tokens": written,
-            "add_special_tokens": special,
-        }
-        terms = dig(self._post("/completions", body, client), "choices", 0, "logprobs", "token_logprobs")
+        response = self._post(
+            "/completions",
+            client,
+            prompt=text,
+            echo=True,
+            logprobs=1,
+            max_tokens=written,
+            add_special_tokens=special,
+        )
+        terms = dig(response, "choices", 0, "logprobs", "token_logprobs")
         return terms if isinstance(terms, list) else []
 
     def _probe(self) -> list[Any]:
@@ -137,21 +155,18 @@ class ServedModel(ChatModel):
             try:
                 return self._echo(_PROBE, True, client=self._quick)
             except self._openai.APIStatusError as error:
-                if error.status_code in (
-                    400,
-                    404,
-                    405,
-                    422,
-                    500,
-                    501,
-                ):  # The ways that servers say "not supported"
+                if error.status_code in _UNSUPPORTED:
                     return []
                 raise
+
+    def _ping(self) -> Any:
+        with self._explained():
+            return self._echo(_PROBE, True, 1) if self._exact else super()._ping()
 
     @cached_property
     def _least_written(self) -> int:
         "1 for a server that takes `max_tokens=0` to mean no limit, and otherwise 0."
-        ours = len(self._framer.tokenizer(_PROBE)["input_ids"])
+        ours = len(self._probe_ids)
         with suppress(self._openai.APIError):
             return int(
                 len(self._probed) != ours and len(self._echo(_PROBE, True, 1, self._quick)) == ours + 1
@@ -160,80 +175,59 @@ class ServedModel(ChatModel):
 
     def _next_tokens(self, contexts: list[list[int]], wanted: list[int], client: Any = None) -> list[Any]:
         "The log-probability of each wanted token after its context."
-        body = {"prompt": contexts, "max_tokens": 1, "temperature": 0, "logprobs": 1}
+        named = {"logprob_token_ids": sorted(set(wanted)), "return_tokens_as_token_ids": True}
         response = self._post(
-            "/completions",
-            body | {"logprob_token_ids": sorted(set(wanted)), "return_tokens_as_token_ids": True},
-            client,
+            "/completions", client, prompt=contexts, max_tokens=1, temperature=0, logprobs=1, **named
         )
-        tops = {
-            dig(each, "index"): dig(each, "logprobs", "top_logprobs", 0)
-            for each in dig(response, "choices") or []
-        }
-        return [dig(tops, at, f"token_id:{token}") for at, token in enumerate(wanted)]
+        choices = {dig(each, "index"): each for each in dig(response, "choices") or []}
+        return [
+            _finite(dig(choices, at, "logprobs", "top_logprobs", 0, f"token_id:{token}"))
+            for at, token in enumerate(wanted)
+        ]
 
     @cached_property
     def _names_tokens(self) -> bool:
         "Whether the server gives the tokens that we name. It must split text as we do, since it will get only ids."
-        ids = self._framer.tokenizer(_PROBE)["input_ids"]
+        ids = self._probe_ids
         with suppress(self._openai.APIError, FairtabError):
-            found = self._next_tokens(
-                [ids[:-1], ids, ids], [ids[-1], ids[1], ids[2]], self._quick.with_options(max_retries=0)
+            last, *_ = self._next_tokens(
+                [ids[:-1], ids, ids], [ids[-1], *ids[1:3]], self._quick.with_options(max_retries=0)
             )
-            return (
-                None not in found
-                and len(self._probed) == len(ids)
-                and abs(found[0] - _finite(self._probed[-1])) < 0.25
-            )
+            return len(self._probed) == len(ids) and abs(last - _finite(self._probed[-1])) < 0.25
         return False
 
-    def _likelihoods(self, position: int, prompt: str, labels: Sequence[str], answer_prefix: str) -> Result:
-        request = self._framer.request(position, prompt, labels, answer_prefix)
+    def _likelihoods(self, prompt: str, labels: Sequence[str], answer_prefix: str) -> Result:
+        request = self._framer.request(0, prompt, labels, answer_prefix)
         if self._names_tokens:
             contexts = [request.context + label[:n] for label in request.labels for n in range(len(label))]
-            terms = iter(self._next_tokens(contexts, [token for label in request.labels for token in label]))
-            return Result(
-                position,
-                [sum(_finite(next(terms)) for _ in label) for label in request.labels],
-                request.length,
-            )
+            terms = iter(self._next_tokens(contexts, sum(request.labels, [])))
+            return Result(0, [sum(next(terms) for _ in label) for label in request.labels], request.length)
         scores = []
+        start = len(request.context)
         for label, tokens in zip(labels, request.labels, strict=True):
             echoed = self._echo(
                 self._framer.frame(prompt) + answer_prefix + label, not self._framer.chat, self._least_written
             )
-            if not echoed:
+            if len(echoed) - start - len(tokens) not in (0, self._least_written):
                 raise FairtabError(
-                    f"{self._name} sent no log-probabilities. Check the server's log, and run again."
+                    f"The server sent no log-probabilities, or splits text into other tokens than we do. Check its log, or set `tokenizer` to that of {self._name}."
                 )
-            if len(echoed) - len(request.context) - len(tokens) not in (0, self._least_written):
-                raise FairtabError(
-                    f"The server splits text into other tokens than we do. Set `tokenizer` to that of {self._name}."
-                )
-            scores.append(sum(map(_finite, echoed[len(request.context) :][: len(tokens)])))
-        return Result(position, scores, sum(len(request.context) + len(tokens) for tokens in request.labels))
+            scores.append(sum(map(_finite, echoed[start : start + len(tokens)])))
+        return Result(0, scores, sum(start + len(tokens) for tokens in request.labels))
 
-    def _top_tokens(self, position: int, prompt: str, labels: Sequence[str]) -> Result:
-        response = self._chat(
-            [prompt], max_tokens=24 if "[" in labels[0] else 3, temperature=0, logprobs=True, top_logprobs=20
-        )
-        if (
-            scores := top_token_scores(dig(response, "choices", 0, "logprobs", "content") or [], labels)
-        ) is None:
-            raise Refused(
-                "Neither label was among the reply's top tokens. Try `style='compact'`, or a model that does not reason first."
+    def _score(self, prompts: list[str], labels: Sequence[str], answer_prefix: str) -> Batches:
+        def ask(prompt: str) -> Result:
+            if self._exact:
+                with self._explained():
+                    return self._likelihoods(prompt, labels, answer_prefix)
+            response = self._top_tokens(prompt, 24 if "[" in labels[0] else 3)
+            scores = top_token_scores(dig(response, "choices", 0, "logprobs", "content") or [], labels)
+            if scores is None or reasoned(response):
+                raise Refused(
+                    "Neither label was among the reply's top tokens. Try `style='compact'`, or a model that does not reason first."
+                )
+            return Result(
+                0, scores, counted(response, "prompt_tokens"), counted(response, "completion_tokens")
             )
-        return Result(
-            position, scores, counted(response, "prompt_tokens"), counted(response, "completion_tokens")
-        )
 
-    def _score(self, prompts: list[str], labels: Sequence[str], answer_prefix: str) -> Iterator[list[Result]]:
-        def exact(position: int, prompt: str) -> Result:
-            with self._explained():
-                return self._likelihoods(position, prompt, labels, answer_prefix)
-
-        if "scores" in self.identity:
-            return self._each(lambda position, prompt: self._top_tokens(position, prompt, labels), prompts)
-        return (
-            self._each(exact, prompts) if self.has_scores else super()._score(prompts, labels, answer_prefix)
-        )
+        return self._each(ask, prompts) if self.has_scores else super()._score(prompts, labels, answer_prefix)

@@ -5,16 +5,18 @@
 # %% auto #0
 __all__ = ['Request', 'shared_length', 'Framer']
 
-# %% ../../nbs/models/tokens.ipynb #9049a7e2
+# %% ../../nbs/models/tokens.ipynb #0d27531d
 import os
 from collections.abc import Sequence
 from datetime import date
-from functools import lru_cache
 from typing import Any, NamedTuple
+
+from jinja2 import TemplateError
 
 from ..core.errors import FairtabError
 from ..core.files import fingerprint
 from .base import defuser
+from .forms import END_OF_REASONING
 
 # %% ../../nbs/models/tokens.ipynb #78bab4b6
 class Request(NamedTuple):
@@ -34,8 +36,13 @@ def shared_length(*sequences: Sequence[int]) -> int:
     "How many leading tokens all the sequences have in common."
     return len(os.path.commonprefix(sequences))  # type: ignore[arg-type]
 
-# %% ../../nbs/models/tokens.ipynb #4b7ce539
+# %% ../../nbs/models/tokens.ipynb #90a34f50
 _DATE = date(2024, 7, 26)
+_FILTERS = "".join(f"|replace('%{code}', '{_DATE:%{code}}')" for code in "aAbBdFHIjmMpSTyYzZ")
+_CLOCK = "{% macro strftime_now(form) %}{{ form|replace('%-', '%')" + _FILTERS + " }}{% endmacro %}"
+
+# %% ../../nbs/models/tokens.ipynb #51162db7
+_PROMPT = "\ue000prompt\ue000"
 _ANSWER = "\ue000answer\ue000"
 
 
@@ -43,85 +50,96 @@ class Framer:
     "Turns prompts into tokens for one model. Only an encoder-decoder has a `decoder_start`."
 
     def __init__(self, tokenizer: Any, limit: int, decoder_start: int | None = None) -> None:
-        self.tokenizer, self.limit, self.decoder_start = tokenizer, limit, decoder_start
+        self.tokenizer = tokenizer
+        self.limit = limit
+        self.decoder_start = decoder_start
         self.chat = bool(tokenizer.chat_template) and decoder_start is None
         special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
-        self._defuse = defuser([*special, *tokenizer.all_special_tokens])
-        self.fingerprint = fingerprint(tokenizer.chat_template, str(_DATE))
-        self._tail = lru_cache(maxsize=64)(self._split)
+        self._defuse = defuser(special + tokenizer.all_special_tokens)
+        self.identity = {"template": fingerprint(tokenizer.chat_template, str(_DATE))}
+        if self.chat:
+            self._learn_template()
+
+    def _learn_template(self) -> None:
+        cause = "it leaves the prompt or the answer out"
+        for self._in_parts in (False, True):
+            try:
+                finished, marker, _ = self._render(_PROMPT, _ANSWER).rpartition(_ANSWER)
+                opened = self._render(_PROMPT)
+                if marker and _PROMPT in finished and _PROMPT in opened:
+                    break
+            except (TemplateError, TypeError) as error:
+                cause = str(error)
+        else:
+            raise FairtabError(
+                f"The chat template of {self.tokenizer.name_or_path} cannot be used: {cause}. Mend it in a copy of the checkpoint, or choose another model."
+            )
+        self._scores_open_turn = opened.startswith(finished) and END_OF_REASONING.search(
+            opened, len(finished)
+        )
+        # Answers cached under any other rendering than the plainest must not be taken for these.
+        if self._in_parts:
+            self.identity["template"] += "-parts"
+        if not self._render(_PROMPT, _ANSWER, options={}).startswith(self.frame(_PROMPT) + _ANSWER):
+            self.identity["score_frame"] = "thinking off"
+
+    def _render(self, *said: str, options: Any = None) -> str:
+        "A conversation that the user began. If the user spoke last, it ends by opening the reply."
+        contents = [[{"type": "text", "text": text}] for text in said] if self._in_parts else said
+        return str(
+            self.tokenizer.apply_chat_template(
+                [
+                    {"role": role, "content": content}
+                    for role, content in zip(("user", "assistant", "user"), contents, strict=False)
+                ],
+                chat_template=_CLOCK + self.tokenizer.get_chat_template(),
+                tokenize=False,
+                add_generation_prompt=len(said) % 2 == 1,
+                date_string=f"{_DATE:%d %b %Y}",
+                **({"enable_thinking": False} if options is None else options),
+            )
+        )
 
     def frame(self, prompt: str, *, for_reply: bool = False) -> str:
         "The text that comes before the answer."
         prompt = self._defuse(prompt)
         if not self.chat:
             return prompt + "\n" if self.decoder_start is None else prompt
-        turns = [{"role": "user", "content": prompt}] + (
-            [] if for_reply else [{"role": "assistant", "content": _ANSWER}]
-        )
-        return self._render(turns, for_reply) if for_reply else self._render(turns).rpartition(_ANSWER)[0]
+        if for_reply or self._scores_open_turn:
+            return self._render(prompt)
+        return self._render(prompt, _ANSWER).rpartition(_ANSWER)[0]
 
-    def _render(self, turns: list[dict[str, str]], for_reply: bool = False) -> str:
-        pinned = {"date_string": _DATE.strftime("%d %b %Y"), "strftime_now": _DATE.strftime}
-        brief = {"enable_thinking": False} if for_reply else {}  # Where a template offers the choice
-        return str(
-            self.tokenizer.apply_chat_template(
-                turns, tokenize=False, add_generation_prompt=for_reply, **pinned, **brief
-            )
-        )
+    def _encode(self, text: str, special: bool = False) -> list[int]:
+        return list(self.tokenizer.encode(text, add_special_tokens=special, verbose=False))
 
     def piece(self, text: str) -> list[int]:
         "The tokens of some text that continues a reply."
-        return self._encode([self._defuse(text)], False)[0]
+        return self._encode(self._defuse(text))
 
     def next_turn(self, prompt: str) -> list[int]:
         "The tokens that end a reply, put `prompt` as the user's next turn, and open the next reply."
         if not self.chat:
             return self.piece(f"\n{prompt}\n")
-        said = zip(["user", "assistant", "user"], ["Hello", _ANSWER, self._defuse(prompt)], strict=True)
-        return self._encode(
-            [self._render([{"role": r, "content": c} for r, c in said], True).partition(_ANSWER)[2]], False
-        )[0]
-
-    def _encode(self, texts: list[str], special: bool) -> list[list[int]]:
-        return list(
-            self.tokenizer(texts, add_special_tokens=special, verbose=False, return_attention_mask=False)[
-                "input_ids"
-            ]
-        )
+        return self._encode(self._render("Hello", _ANSWER, self._defuse(prompt)).partition(_ANSWER)[2])
 
     def tokens(self, prompt: str) -> list[int]:
         "The tokens that a reply follows."
-        return self._encode([self.frame(prompt, for_reply=True)], not self.chat)[0]
+        return self._encode(self.frame(prompt, for_reply=True), not self.chat)
 
     def request(self, position: int, prompt: str, labels: Sequence[str], answer_prefix: str) -> Request:
         "The tokens for scoring `labels`."
-        endings = (answer_prefix, *(answer_prefix + label for label in labels))
         if self.decoder_start is not None:
-            return Request(position, *self._tail("", endings)[1:], self.tokens(prompt))
-        # Only the last few tokens can merge with a label, and most prompts end alike. So the whole is tokenized once.
-        framed = self.frame(prompt)
-        (bare,), (tail, context, ends) = (
-            self._encode([framed + answer_prefix], not self.chat),
-            self._tail(framed[-80:], endings),
-        )
-        merged = len(tail) - len(context)
-        if bare[-merged - 4 :] == tail[-merged - 4 :]:
-            return Request(position, bare[: len(bare) - merged], ends)
-        return Request(position, *self._split(framed, endings)[1:])
+            return Request(position, *self._split(answer_prefix, *labels), self.tokens(prompt))
+        return Request(position, *self._split(self.frame(prompt) + answer_prefix, *labels))
 
-    def _split(self, text: str, endings: tuple[str, ...]) -> tuple[list[int], list[int], list[list[int]]]:
-        "The tokens of `text` with the first ending, those that all endings share, and the rest of each other one."
+    def _split(self, text: str, *labels: str) -> tuple[list[int], list[list[int]]]:
+        "The tokens that `text` keeps whichever label follows it, and each label's tokens after those."
         start = [] if self.decoder_start is None else [self.decoder_start]
         bare, *full = (
-            [*start, *ids]
-            for ids in self._encode([text + each for each in endings], not (self.chat or start))
+            start + self._encode(text + ending, not (self.chat or start)) for ending in ("", *labels)
         )
         split = min(shared_length(bare, *full), min(map(len, full)) - 1)
-        return bare, bare[:split], [ids[split:] for ids in full]
-
-    def answer_length(self, labels: Sequence[str], answer_prefix: str) -> int:
-        "The tokens that the longest answer adds to a prompt."
-        return max(map(len, self._encode([answer_prefix + label for label in labels], False)))
+        return bare[:split], [ids[split:] for ids in full]
 
     def unknown(self, tokens: Sequence[int]) -> int:
         "How many tokens stand for text that the vocabulary lacks. Some models reuse that token to end a turn."

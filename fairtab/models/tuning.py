@@ -5,79 +5,70 @@
 # %% auto #0
 __all__ = ['initial_prompt', 'save_adapter', 'load_adapter', 'backpropagate', 'train']
 
-# %% ../../nbs/models/tuning.ipynb #5c29ecdb
+# %% ../../nbs/models/tuning.ipynb #645326f3
 import json
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle, islice
 from pathlib import Path
-from typing import Any
 
 import peft
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
+from torch import Tensor
+
 from ..core.errors import FairtabError
 from ..core.files import whole
 from ..core.progress import Bar
-from .budget import Budget
 from .loading import free_memory
 from .local import LocalModel
-from .plain import embed
+from .scoring import Budget, padded
 
-# %% ../../nbs/models/tuning.ipynb #48d5f095
-def _wrapped(model: LocalModel, n_tokens: int) -> Any:
-    task, text = (
-        "SEQ_2_SEQ_LM" if model.config.is_encoder_decoder else "CAUSAL_LM",
-        model.config.get_text_config(),
-    )
-    shape = {
-        "token_dim": text.hidden_size,
-        "num_layers": text.num_hidden_layers,
-        "num_attention_heads": text.num_attention_heads,
-    }
-    config = peft.PromptTuningConfig(
-        task_type=task, num_virtual_tokens=n_tokens, num_transformer_submodules=1, **shape
-    )
-    return peft.get_peft_model(model.net, config)
-
-
-def initial_prompt(model: LocalModel, text: str, n_tokens: int) -> torch.Tensor:
+# %% ../../nbs/models/tuning.ipynb #f06b073a
+def initial_prompt(model: LocalModel, text: str, n_tokens: int) -> Tensor:
     "The embeddings of the first `n_tokens` of `text`, repeated if it is shorter."
-    ids = list(islice(cycle(model.framer.tokenizer(text, verbose=False)["input_ids"]), n_tokens))
-    return embed(model.net, ids, None).detach().float().cpu().clone()
+    words = model.framer.tokenizer.encode(text, verbose=False)
+    ids, _ = padded(model.net, [list(islice(cycle(words), n_tokens))])
+    return torch.clone(model.net.get_input_embeddings()(ids)[0].detach().float().cpu())
 
 
-def save_adapter(model: LocalModel, soft: torch.Tensor, folder: Path) -> None:
-    "Write `soft` as a peft adapter."
-    wrapped = _wrapped(model, len(soft))
-    wrapped.prompt_encoder["default"].embedding.weight.data.copy_(soft)
-    with tempfile.TemporaryDirectory() as scratch:
-        wrapped.save_pretrained(scratch, save_embedding_layers=False)
-        for file in Path(scratch).glob("adapter_*"):
-            with whole(folder / file.name) as target:
-                target.write_bytes(file.read_bytes())
+def save_adapter(model: LocalModel, soft: Tensor, folder: Path) -> None:
+    "Write `soft` as a peft adapter, which needs none of the model's weights."
+    text = model.config.get_text_config()
+    config = peft.PromptTuningConfig(
+        task_type="SEQ_2_SEQ_LM" if model.config.is_encoder_decoder else "CAUSAL_LM",
+        base_model_name_or_path=model.source,
+        inference_mode=True,
+        num_virtual_tokens=len(soft),
+        num_transformer_submodules=1,
+        token_dim=text.hidden_size,
+        num_layers=text.num_hidden_layers,
+        num_attention_heads=text.num_attention_heads,
+    )
+    config.save_pretrained(folder)
+    with whole(folder / "adapter_model.safetensors") as scratch:
+        save_file({"prompt_embeddings": soft.detach().contiguous()}, scratch, {"format": "pt"})
 
 
-def load_adapter(folder: Path) -> torch.Tensor:
+def load_adapter(folder: Path) -> Tensor:
     return load_file(folder / "adapter_model.safetensors")["prompt_embeddings"]
 
-# %% ../../nbs/models/tuning.ipynb #7fba80ac
+# %% ../../nbs/models/tuning.ipynb #3a9daf40
 def _tokens_that_fit(model: LocalModel) -> int:
     "Activations take about 32 values a token for each hidden unit of each layer."
-    width = model.net.get_input_embeddings().weight
-    per_token = 32 * model.config.get_text_config().num_hidden_layers * width.shape[1] * width.element_size()
+    text = model.config.get_text_config()
+    per_token = 32 * text.num_hidden_layers * text.hidden_size * model.net.config.dtype.itemsize
     return int(free_memory(model.device) / 3 / per_token)
 
 
 def backpropagate(
     model: LocalModel,
-    soft: torch.Tensor,
+    soft: Tensor,
     prompts: Sequence[str],
     labels: Sequence[str],
     answer_prefix: str,
-    loss: Callable[[torch.Tensor], torch.Tensor],  # A function of the whole batch's scores
+    loss: Callable[[Tensor], Tensor],  # A function of the whole batch's scores
     budget: Budget | None = None,
 ) -> int:
     "Set `soft.grad` for one batch, and return the tokens computed."
@@ -94,21 +85,20 @@ def backpropagate(
             loss(torch.stack([likelihoods[i][1] - likelihoods[i][0] for i in range(len(prompts))])).backward()
             return sum(done.tokens for done in passes)
         except RuntimeError as error:
-            passes, likelihoods = [], {}  # Let go of the activations before trying again.
+            passes = []  # Let go of the activations before trying again.
+            likelihoods = {}
             budget.shrink(error, budget.tokens)
             model.budget.tokens = budget.tokens
 
-# %% ../../nbs/models/tuning.ipynb #4713bc39
+# %% ../../nbs/models/tuning.ipynb #7dfcb1d1
 def train(
-    soft: torch.Tensor,
-    step: Callable[
-        [torch.Tensor, int], dict[str, float]
-    ],  # Sets the gradient for step number n, and says how it went
+    soft: Tensor,
+    step: Callable[[Tensor, int], dict[str, float]],  # Sets the gradient for a step, and says how it went
     learning_rate: Callable[[int], float],
     epochs: int,
     steps_per_epoch: int,
     folder: Path,
-) -> Iterator[tuple[torch.Tensor, dict[str, float]]]:
+) -> Iterator[tuple[Tensor, dict[str, float]]]:
     "After each epoch, the prompt and the mean of the steps' reports."
     soft = soft.detach().clone().requires_grad_()
     optimizer = torch.optim.Adam([soft])
@@ -116,10 +106,9 @@ def train(
         file = folder / f"epoch-{epoch + 1}.safetensors"
         if not file.exists():
             reports = []
+            first = epoch * steps_per_epoch
             for n in Bar(
-                range(epoch * steps_per_epoch, (epoch + 1) * steps_per_epoch),
-                desc=f"Epoch {epoch + 1} of {epochs}",
-                unit="step",
+                range(first, first + steps_per_epoch), desc=f"Epoch {epoch + 1} of {epochs}", unit="step"
             ):
                 reports.append(step(soft, n))
                 if not torch.nn.utils.clip_grad_norm_(soft, 1.0).isfinite():

@@ -28,7 +28,7 @@ from fairtab.running.fitting import Fit
 from fairtab.running.saving import load_candidate, save_candidate
 from fairtab.running.search import search
 
-# %% ../../nbs/running/rule.ipynb #a619bfe0
+# %% ../../nbs/running/rule.ipynb #eaa92f43
 @dataclass
 class Rule:
     method: Method
@@ -86,7 +86,7 @@ class Rule:
         saved, model = read_saved(folder), None if method.stands_alone else open_model()
         if model:
             model = model.scoring() if "scores" in saved["model"] else model
-            keys = ("revision", "dtype", "template", "score_version")
+            keys = ("revision", "dtype", "template", "score_version", "score_frame")
             if moved := [key for key in keys if model.identity.get(key) != saved["model"].get(key)]:
                 said = f"The {' and '.join(moved)} of {model.identity['id']} changed since this was saved."
                 warnings.warn(f"{said} Its cuts may no longer fit: fit again.", stacklevel=3)
