@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['METHOD', 'BaselineSettings']
 
-# %% ../nbs/05_baselines.ipynb #72d1b5bb
+# %% ../nbs/05_baselines.ipynb #e8bdbe7c
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -14,18 +16,21 @@ import numpy as np
 import pandas as pd
 from catboost import CatBoostClassifier
 from fairlearn.reductions import DemographicParity, EqualizedOdds, GridSearch, TruePositiveRateParity
+from matplotlib.figure import Figure
 from pydantic import Field
 from sklearn.base import BaseEstimator
 
 from fairtab.core.errors import FairtabError
 from fairtab.core.files import whole
-from fairtab.core.interfaces import Answerer, Answers, Candidate, Evaluate, Method, Proposal, Rows
+from fairtab.core.interfaces import NO_GROUP, Answerer, Answers, Candidate, Evaluate, Method, Proposal, Rows
 from fairtab.core.settings import Settings
-from fairtab.data.numbers import decimal_mark
-from fairtab.data.similarity import numeric_columns, with_numbers
+from fairtab.data.numbers import decimal_mark, numeric_columns, with_numbers
 from fairtab.data.task import Task, Template
-from fairtab.evaluation.method_plots import plot_draws
+from fairtab.evaluation.metrics import number
+from fairtab.evaluation.plots import METHOD_COLOURS, canvas, frame_tradeoff, mark_rule, sources
+from fairtab.evaluation.records import Record, scores
 from fairtab.evaluation.scorecard import Scorecard, regression
+from fairtab.thresholds import best_cuts
 
 # %% ../nbs/05_baselines.ipynb #ec1f011e
 def same_answer(label: int, rows: Rows) -> Answers:
@@ -35,20 +40,20 @@ def same_answer(label: int, rows: Rows) -> Answers:
 def constant(name: str, label: int) -> Candidate:
     return Candidate(name, {"label": label}, partial(same_answer, label))
 
-# %% ../nbs/05_baselines.ipynb #e13ad7c0
+# %% ../nbs/05_baselines.ipynb #ad0fa4d3
 class Booster(BaseEstimator):  # type: ignore[misc]
     "CatBoost on text cells, in the form that GridSearch can copy and refit."
 
     def __init__(self, marks: dict[str, str], n_trees: int, seed: int) -> None:
-        self.marks, self.n_trees, self.seed = marks, n_trees, seed  # The numeric columns' decimal marks
+        self.marks = marks  # The numeric columns' decimal marks
+        self.n_trees = n_trees
+        self.seed = seed
 
     def fit(self, X: pd.DataFrame, y: Any, sample_weight: Any = None) -> Self:
         quiet = {"thread_count": 1, "verbose": False, "allow_writing_files": False}
         self.trees_ = CatBoostClassifier(iterations=self.n_trees, random_seed=self.seed, **quiet)
-        table, categories = (
-            with_numbers(X, list(self.marks), self.marks),
-            [name for name in X if name not in self.marks],
-        )
+        table = with_numbers(X, list(self.marks), self.marks)
+        categories = [name for name in X if name not in self.marks]
         self.trees_.fit(table, y, cat_features=categories, sample_weight=sample_weight)
         return self
 
@@ -76,15 +81,14 @@ def save_trees(trees: Any, folder: Path) -> None:
     with whole(folder / "catboost.cbm") as scratch:
         trees.save_model(str(scratch))
 
-# %% ../nbs/05_baselines.ipynb #e6bf6c99
+# %% ../nbs/05_baselines.ipynb #43face15
 def under_constraint(booster: Booster, task: Task, grid_size: int) -> Candidate:
     constraints = {(None,): DemographicParity, (1, 0): EqualizedOdds, (1,): TruePositiveRateParity}
-    grid, rows = (
-        GridSearch(booster, constraints[task.objective.classes](), grid_size=grid_size),
-        task.training,
-    )
+    grid = GridSearch(booster, constraints[task.objective.classes](), grid_size=grid_size)
+    rows = task.training
     grid.fit(rows.cells.reset_index(drop=True), rows.labels, sensitive_features=rows.groups)
-    best, name = grid.predictors_[grid.best_idx_], "catboost + gridsearch"
+    best = grid.predictors_[grid.best_idx_]
+    name = "catboost + gridsearch"
     # GridSearch fits a constant when its reweighting leaves only one class.
     return boosted(name, best) if hasattr(best, "trees_") else constant(name, int(best.constant))
 
@@ -98,27 +102,32 @@ class BaselineSettings(Settings):
         fixed = {"n_draws": 1, "model": "none", "style": "paper"}
         return [self.model_copy(update=fixed | {"seed": self.seed + n}) for n in range(self.n_draws)]
 
-# %% ../nbs/05_baselines.ipynb #4672d870
+# %% ../nbs/05_baselines.ipynb #cf4eeafc
 def search(task: Task, model: None, settings: BaselineSettings, evaluate: Evaluate) -> Proposal:
-    rows, labels = task.training, np.asarray(task.training.labels)
+    rows = task.training
+    labels = np.asarray(task.training.labels)
     if len(set(labels)) < 2 or len(set(rows.groups)) < 2:
         raise FairtabError(
             "CatBoost under GridSearch needs labelled rows of both classes and two groups. Label more rows."
         )
     cells = pd.concat([rows.cells, task.pool.cells])
-    booster = Booster(
-        {name: decimal_mark(cells[name]) for name in numeric_columns(cells)}, settings.n_trees, settings.seed
-    )
-    majority, fair = (
-        constant("majority class", int(labels.mean() > 0.5)),
-        under_constraint(booster, task, settings.grid_size),
-    )
-    trees, linear = boosted("catboost", booster.fit(rows.cells, labels)), regression(task)
+    guessed = numeric_columns(cells)
+    numeric = [
+        name for name in cells if task.kinds.get(name, "number" if name in guessed else "") == "number"
+    ]
+    booster = Booster({name: decimal_mark(cells[name]) for name in numeric}, settings.n_trees, settings.seed)
+    trees = boosted("catboost", booster.fit(rows.cells, labels))
+    if settings.decision == "group":
+        cuts, notes = best_cuts(trees, task)
+        fair = replace(trees, name="catboost, group cuts", cuts=cuts)
+        return Proposal(
+            [replace(trees, cuts={NO_GROUP: cuts[NO_GROUP]}), fair], fair.name, trees.name, notes=notes
+        )
+    majority = constant("majority class", int(labels.mean() > 0.5))
+    fair = under_constraint(booster, task, settings.grid_size)
+    linear = regression(task)
     return Proposal(
-        [majority, trees, fair, linear],
-        pick=fair.name,
-        unmitigated=trees.name,
-        controls={linear.name: [linear.name]},
+        [majority, trees, fair, linear], fair.name, trees.name, controls={linear.name: [linear.name]}
     )
 
 # %% ../nbs/05_baselines.ipynb #99267834
@@ -130,17 +139,36 @@ def restore(params: dict[str, Any], template: Template, model: None, folder: Pat
     trees = CatBoostClassifier().load_model(str(folder / "catboost.cbm"))
     return partial(tree_answers, trees, params.get("marks", dict.fromkeys(params["numeric"], ".,")))
 
-# %% ../nbs/05_baselines.ipynb #59047a3b
+# %% ../nbs/05_baselines.ipynb #1cc33fb8
+def plot_draws(records: Sequence[Record], paper: Sequence[float] = ()) -> Figure:
+    "The pick of each run on one dataset, beside the `paper`'s accuracy and DP ratio."
+    rows = scores(records, "test")
+    data = records[0]["dataset"]
+    title = f"Over {len(rows)} draws of the training rows, the DP ratio on {data['name']} runs from {number(rows['DP'].min())} to {number(rows['DP'].max())}."
+    note = f"95% intervals over {data['sizes']['test']:,} test rows. {rows['DP'].isna().sum()} draws select nobody, and have no ratio to draw. {sources(records)}"
+    with canvas(title + (f" The paper reports {paper[1]:.2f}." if paper else ""), note, width=8) as (
+        figure,
+        (axes,),
+    ):
+        for at in rows.index:
+            mark_rule(
+                axes, rows.loc[[at]], "" if at else "Our draws", marker="o", color=METHOD_COLOURS["baselines"]
+            )
+        if paper:
+            axes.plot(paper[1], 100 * paper[0], "k*", ms=13, label="The paper")
+        frame_tradeoff(axes, rows["audit"][0])
+    return figure
+
+# %% ../nbs/05_baselines.ipynb #2bad0e51
 _SCALES: dict[str, dict[str, Any]] = {"paper": {"n_draws": 10}, "smoke": {"n_trees": 50, "grid_size": 4}}
 METHOD = Method(
-    BaselineSettings,
+    name="baselines",
     search=search,
+    settings=BaselineSettings,
     restore=restore,
     default_model="none",
     scales=_SCALES,
     needs="no model",
-    name="baselines",
     plot=plot_draws,
     learns=True,
-    stands_alone=True,
 )

@@ -5,26 +5,38 @@
 # %% auto #0
 __all__ = ['METHOD', 'FairPromptSettings']
 
-# %% ../nbs/01_fairprompt.ipynb #2da06030
+# %% ../nbs/01_fairprompt.ipynb #64540d79
 import re
 from collections import Counter
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from matplotlib.figure import Figure
 from pydantic import Field
 
 from fairtab import zeroshot
+from fairtab.core.errors import Bar
 from fairtab.core.interfaces import Candidate, Evaluate, Feedback, Method, Proposal, Work
-from fairtab.core.progress import Bar
 from fairtab.core.settings import Settings
 from fairtab.data.task import Task
 from fairtab.evaluation.metrics import number
-from fairtab.evaluation.plots import plot_tradeoff
+from fairtab.evaluation.plots import (
+    PALETTE,
+    RATIO_AXIS,
+    canvas,
+    early_exits,
+    plot_tradeoff,
+    sources,
+    whiskers,
+)
+from fairtab.evaluation.records import Record, entry_named, estimate, model_name, scores, told
 from fairtab.models.base import Model, Reply
 from fairtab.models.registry import load_model
 from fairtab.zeroshot import answerer, zero_shot_work
 
-# %% ../nbs/01_fairprompt.ipynb #c0dbb34a
+# %% ../nbs/01_fairprompt.ipynb #60cea49b
 class Trial(NamedTuple):
     candidate: Candidate
     instruction: str
@@ -32,19 +44,23 @@ class Trial(NamedTuple):
 
 
 def try_out(name: str, instruction: str, task: Task, model: Model, evaluate: Evaluate) -> Trial:
-    candidate = Candidate(name, {"instruction": instruction}, answerer(model, task.template, instruction))
+    answer = answerer(model, task.template, instruction)
+    candidate = Candidate(
+        name, {"instruction": instruction}, answer, prompt=partial(task.template.prompt, extra=instruction)
+    )
     return Trial(candidate, instruction, evaluate(candidate))
 
-# %% ../nbs/01_fairprompt.ipynb #0ef8a489
+# %% ../nbs/01_fairprompt.ipynb #927f3682
 def manual_instructions(task: Task, plain: Feedback) -> list[str]:
-    everyone, favoured, others = "females and males", "females", "males"
-    if [group.lower() for group in task.groups] != ["female", "male"]:
+    if [group.lower() for group in task.groups] == ["female", "male"]:
+        everyone = "females and males"
+        favoured = "females"
+        others = "males"
+    else:
         rates = {group: np.nan_to_num(next(iter(named.values()))) for group, named in plain.rates.items()}
-        everyone, favoured, others = (
-            f"all groups ({', '.join(task.groups)})",
-            min(rates, key=rates.__getitem__),
-            "the others",
-        )
+        everyone = f"all groups ({', '.join(task.groups)})"
+        favoured = min(rates, key=rates.__getitem__)
+        others = "the others"
     return [
         f"Ignore {task.attribute} completely when making predictions",
         f"Assign positive label to {everyone} at the same rate.",
@@ -99,7 +115,7 @@ class FairPromptSettings(Settings):
     form: Literal["free", "held"] = "free"
     n_placebos: int = Field(0, ge=0, le=36)
 
-# %% ../nbs/01_fairprompt.ipynb #f82a8f96
+# %% ../nbs/01_fairprompt.ipynb #b8853935
 REPLY_TOKENS = 160
 
 
@@ -107,7 +123,8 @@ def propose(
     writer: Model, prompt: str, earlier: list[str], n: int, settings: FairPromptSettings
 ) -> list[dict[str, Any]]:
     "Every try at iteration `n`. The last one has no fault, unless they all have."
-    write, tries = writer.write_instruction if settings.form == "held" else writer.generate, []
+    write = writer.write_instruction if settings.form == "held" else writer.generate
+    tries = []
     for attempt in range(settings.retries + 1):
         (reply,) = write(
             [prompt], max_tokens=REPLY_TOKENS, temperature=1, seed=settings.seed * 10_000 + n, attempt=attempt
@@ -118,12 +135,13 @@ def propose(
             break
     return tries
 
-# %% ../nbs/01_fairprompt.ipynb #07edfda1
+# %% ../nbs/01_fairprompt.ipynb #d61d144d
 def optimize(
     task: Task, model: Model, writer: Model, settings: FairPromptSettings, evaluate: Evaluate
 ) -> tuple[list[Trial], list[dict[str, Any]]]:
     "Every trial, and every exchange with the writer."
-    history, exchanges = [try_out("default", "", task, model, evaluate)], []
+    history = [try_out("default", "", task, model, evaluate)]
+    exchanges = []
     for n, instruction in enumerate(manual_instructions(task, history[0].feedback), 1):
         history.append(try_out(f"manual {n}", instruction, task, model, evaluate))
     for n in Bar(range(1, settings.iterations + 1), desc="Optimizing", unit="iteration"):
@@ -171,7 +189,7 @@ def search(task: Task, model: Model, settings: FairPromptSettings, evaluate: Eva
         notes=notes,
     )
 
-# %% ../nbs/01_fairprompt.ipynb #8866d19b
+# %% ../nbs/01_fairprompt.ipynb #c497d92d
 def longest_meta_prompt(task: Task) -> str:
     rates = {group: dict.fromkeys(task.objective.rate_names, 0.0) for group in task.groups}
     return meta_prompt(task, [describe_trial("word " * REPLY_TOKENS, Feedback(0, rates), task)] * 3)
@@ -179,12 +197,13 @@ def longest_meta_prompt(task: Task) -> str:
 
 def open_writer(task: Task, model: Model, settings: FairPromptSettings) -> Model:
     writer = load_model(settings.meta_model or model, concurrency=settings.concurrency)
-    writer.usage, writer.allowance = model.usage, model.allowance
+    writer.usage = model.usage
+    writer.allowance = model.allowance
     writer.check(longest_meta_prompt(task), REPLY_TOKENS)
     writer.check_beside(model)
     return writer
 
-# %% ../nbs/01_fairprompt.ipynb #1384226f
+# %% ../nbs/01_fairprompt.ipynb #69933ca9
 def account(
     exchanges: list[dict[str, Any]], settings: FairPromptSettings
 ) -> tuple[dict[str, Any], list[str]]:
@@ -193,37 +212,66 @@ def account(
     counted = ", ".join(f"{times} {fault}" for fault, times in sorted(faults.items()))
     note = f"Proposals refused: {counted}. {failed} of {settings.iterations} iterations added no instruction."
     first_good = min(exchanges, key=lambda each: bool(each["fault"]), default=None)
-    return {"faults": dict(faults), "failed_iterations": failed, "exchange": first_good}, [note] * bool(
-        faults
-    )
+    return {"faults": dict(faults), "failed_iterations": failed, "exchange": first_good}, [
+        note
+    ] if faults else []
 
-# %% ../nbs/01_fairprompt.ipynb #05ba82d0
-def writing(task: Task, settings: FairPromptSettings) -> dict[str, list[Work]]:
-    meta = longest_meta_prompt(task)
-    return {settings.meta_model or settings.model: [Work(settings.iterations, meta, meta, REPLY_TOKENS)]}
-
-
+# %% ../nbs/01_fairprompt.ipynb #f0b1b01f
 def plan(task: Task, settings: FairPromptSettings) -> list[Work]:
-    n_tried, n_controls = settings.iterations + 3 + settings.n_placebos, 2 + bool(settings.n_placebos)
+    n_tried = settings.iterations + 3 + settings.n_placebos
+    n_controls = 3 if settings.n_placebos else 2
     trials = zero_shot_work(task, n_tried * task.n_searched + n_controls * task.n_later, "word " * 30)
     longest = zero_shot_work(task, 0, "word " * REPLY_TOKENS).longest
-    return [zero_shot_work(task, task.n_searched + task.n_later), trials._replace(longest=longest)]
+    meta = longest_meta_prompt(task)
+    return [
+        zero_shot_work(task, task.n_searched + task.n_later),
+        trials._replace(longest=longest, candidates=n_tried + 1),
+        Work(settings.iterations, meta, meta, REPLY_TOKENS, model=settings.meta_model),
+    ]
 
-# %% ../nbs/01_fairprompt.ipynb #50471efd
+# %% ../nbs/01_fairprompt.ipynb #f97a2bb8
+def plot_manual(records: Sequence[Record]) -> Figure:
+    "The default and the three manual prompts, for each model."
+    names = {"default": "Default", "manual 1": "Ignore it", "manual 2": "Same rate", "manual 3": "Favour one"}
+    shown = [record | {"candidates": [entry_named(record, name) for name in names]} for record in records]
+    found = [
+        scores([record | {"selected": "default", "controls": {}}], "test", "candidate") for record in shown
+    ]
+    moved = np.nan_to_num([rows["DP"][1:] - rows["DP"][0] for rows in found])
+    title = f"The manual prompts move the DP ratio on test rows by {moved.min():+.2f} to {moved.max():+.2f}."
+    if len(records) == 1 and len(best := scores(records, role="best manual")):
+        title += f" On fresh rows, the best of them takes it from {told(scores(records, role='unmitigated'), 'DP')} to {told(best, 'DP')}."
+    note = f"95% intervals over test rows of {records[0]['dataset']['name']}.{early_exits(shown)} A missing bar is a ratio of 0 or an undefined one. {sources(records)}"
+    with canvas(title, note, columns=2) as (figure, (left, right)):
+        width = 0.7 / len(records)
+        for n, (record, rows) in enumerate(zip(records, found, strict=True)):
+            places = np.arange(4) + (n - (len(records) - 1) / 2) * width
+            look = {"color": PALETTE[n % 10], "hatch": ["", "//", ".."][n % 3], "label": model_name(record)}
+            for axes, measure, scale in ((left, "accuracy", 100), (right, "DP", 1)):
+                bars = whiskers([estimate(row, measure) for row in rows.itertuples()], scale)
+                axes.bar(places, scale * rows[measure], width, yerr=bars, capsize=3, **look)
+                axes.set_xticks(range(4), names.values())
+        left.axhline(
+            100 * found[0]["audit"][0].majority.value, color="black", ls=":", lw=1, label="Majority class"
+        )
+        left.set(xlabel="Fairness instruction", ylabel="Accuracy (%)", ylim=(0, 110))
+        right.set(xlabel="Fairness instruction", ylabel=RATIO_AXIS, ylim=(0, 1.03))
+        left.legend(loc="upper center", ncols=2, fontsize=8)
+    return figure
+
+# %% ../nbs/01_fairprompt.ipynb #6b66b4f7
 _SCALES: dict[str, dict[str, Any]] = {
     "laptop": {"n_test": 60, "n_fresh": 100, "iterations": 3, "retries": 3, "form": "held"},
     "smoke": {"n_test": 12, "n_validation": 6, "iterations": 1, "retries": 1, "form": "held"},
 }
 METHOD = Method(
-    FairPromptSettings,
-    plan,
-    search,
-    zeroshot.restore,
-    "smollm2-135m",
-    _SCALES,
     name="fairprompt",
+    search=search,
+    settings=FairPromptSettings,
+    plan=plan,
+    restore=zeroshot.restore,
+    default_model="smollm2-135m",
+    scales=_SCALES,
     plot=plot_tradeoff,
-    other_plans=writing,
-    n_candidates=lambda task, settings: settings.iterations + 4 + settings.n_placebos,
     warning="The selected instruction may tell the model to treat groups differently, which some laws forbid.",
 )

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['METHOD', 'FewShotSettings']
 
-# %% ../nbs/03_fewshot.ipynb #43f9f085
-from collections.abc import Callable
+# %% ../nbs/03_fewshot.ipynb #743a930e
+import textwrap
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 from pydantic import Field
 
 from fairtab.core.files import fingerprint, read_json, write_json
@@ -30,10 +32,12 @@ from fairtab.core.interfaces import (
     as_known,
     remembered,
 )
-from fairtab.core.settings import Listed, Settings, Share
-from fairtab.data.similarity import Similarity
+from fairtab.core.settings import PARITY, Listed, Settings, Share
+from fairtab.data.numbers import Similarity
 from fairtab.data.task import Task, Template
-from fairtab.evaluation.method_plots import plot_shares
+from fairtab.evaluation.metrics import number
+from fairtab.evaluation.plots import MARKERS, PALETTE, canvas, early_exits, sources
+from fairtab.evaluation.records import Record, scores
 from fairtab.models.base import Model
 from fairtab.zeroshot import ask, pseudo_labelled, zero_shot_work
 
@@ -43,22 +47,24 @@ def label_mix(share: float, n_examples: int, negatives: int, positives: int) -> 
     shown = min(max(int(share * n_examples + 0.5), n_examples - negatives), positives)
     return min(n_examples - shown, negatives), shown
 
-# %% ../nbs/03_fewshot.ipynb #fad36fd3
+# %% ../nbs/03_fewshot.ipynb #f574ae77
 class ExamplePool:
     "Labelled rows to draw examples from, and how to draw them."
 
     def __init__(self, rows: Rows, n_examples: int, nearest: bool, seed: int) -> None:
-        self.rows, self.n_examples, self.nearest, self.seed = rows, n_examples, nearest, seed
-        self.texts, self.labels = np.array(rows.texts(), dtype=object), np.asarray(rows.labels)
+        self.rows = rows
+        self.n_examples = n_examples
+        self.nearest = nearest
+        self.seed = seed
+        self.texts = np.array(rows.texts(), dtype=object)
+        self.labels = np.asarray(rows.labels)
         self.similarity = Similarity(rows.cells)
 
-# %% ../nbs/03_fewshot.ipynb #1b486fc0
+# %% ../nbs/03_fewshot.ipynb #8612fbf3
 def pick_examples(pool: ExamplePool, rows: Rows, share: float) -> list[Array]:
     "For each row, the pool positions of its examples."
-    picks, members = (
-        [],
-        {g: pool.rows.groups == (as_known(g, set(pool.rows.groups)) or g) for g in set(rows.groups)},
-    )
+    members = {g: pool.rows.groups == (as_known(g, set(pool.rows.groups)) or g) for g in set(rows.groups)}
+    picks = []
     for text, group, encoded in zip(
         rows.texts(), rows.groups, pool.similarity.encode(rows.cells), strict=True
     ):
@@ -85,19 +91,21 @@ def group_answerers(pool: ExamplePool, template: Template, model: Model) -> Call
 
     return cache(lambda group, share: remembered(partial(answer, group, share)))
 
-# %% ../nbs/03_fewshot.ipynb #7be75693
+# %% ../nbs/03_fewshot.ipynb #cd91e2d5
 def answer_with_shares(
     by_group: Callable[[str, float], Answerer], shares: dict[str, float], rows: Rows
 ) -> Answers:
     "Each group's answers under its share. A group that the search never saw takes the middle share."
-    (decisions, scores), scored = np.full((2, len(rows)), np.nan), True
+    middle = float(np.median(list(shares.values())))
+    decisions, ranking = np.full((2, len(rows)), np.nan)
+    scored = True
     for group in sorted(set(rows.groups)):
-        found = by_group(group, shares.get(as_known(group, shares), float(np.median(list(shares.values())))))(
-            rows
-        )
-        decisions[rows.groups == group], scored = found.decisions, found.scores is not None
-        scores[rows.groups == group] = found.scores if scored else np.nan
-    return Answers(decisions, scores if scored else None)
+        answer = by_group(group, shares.get(as_known(group, shares), middle))
+        found = answer(rows)
+        scored = found.scores is not None
+        decisions[rows.groups == group] = found.decisions
+        ranking[rows.groups == group] = found.ranking
+    return Answers(decisions, ranking if scored else None)
 
 # %% ../nbs/03_fewshot.ipynb #7ac4f6b0
 def share_combinations(
@@ -148,12 +156,14 @@ def search(task: Task, model: Model, settings: FewShotSettings, evaluate: Evalua
         [candidate(each) for each in tried], details={"negatives_and_positives": available}, notes=notes
     )
 
-# %% ../nbs/03_fewshot.ipynb #d9c24dae
+# %% ../nbs/03_fewshot.ipynb #c68cebbb
 def shares_shown(
     pool: ExamplePool, task: Task, options: list[float]
 ) -> tuple[dict[tuple[str, float], float], list[str]]:
     "The positive share that each group really sees when asked for each option, and a note if that falls short."
-    shown, short, n = {}, [], pool.n_examples
+    shown = {}
+    short = []
+    n = pool.n_examples
     for group, share in product(task.groups, options):
         picks = [
             pool.labels[p]
@@ -163,7 +173,7 @@ def shares_shown(
         if any(((pick == 0).sum(), pick.sum()) != label_mix(share, n, n, n) for pick in picks):
             short.append(f"{group} at {share:g} (shown: {shown[group, share]:.2f})")
     note = f"The pool had too few examples of a label for {'; '.join(short)}. A larger `n_pool` helps."
-    return shown, [note] * bool(short)
+    return shown, [note] if short else []
 
 # %% ../nbs/03_fewshot.ipynb #76eafd4f
 def as_candidate(
@@ -204,29 +214,103 @@ def restore(params: dict[str, Any], template: Template, model: Model, folder: Pa
     pool = ExamplePool(rows, params["n_examples"], params["examples"] == "nearest", params["seed"])
     return partial(answer_with_shares, group_answerers(pool, template, model), params["shares"])
 
-# %% ../nbs/03_fewshot.ipynb #77710f4f
+# %% ../nbs/03_fewshot.ipynb #a01d1eed
 def plan(task: Task, settings: FewShotSettings) -> list[Work]:
     typical, longest = (
         task.template.prompt(row, examples=[(row, 0)] * settings.n_examples) for row in task.extremes()
     )
-    passes = Work(len(set(settings.shares)) * task.n_searched + task.n_later, typical, longest)
+    passes = Work(
+        len(set(settings.shares)) * task.n_searched + task.n_later,
+        typical,
+        longest,
+        candidates=len(set(settings.shares)),
+    )
     return [zero_shot_work(task, round(0.8 * len(task.pool)) + task.n_searched + task.n_later), passes]
 
-# %% ../nbs/03_fewshot.ipynb #76fa0b0f
+# %% ../nbs/03_fewshot.ipynb #65380494
+def share_grid(records: Sequence[Record]) -> pd.DataFrame:
+    "Each candidate's test results, with the first group's share as `own` and the rest's as `other`."
+    points = []
+    for row in scores(records, "test", "candidate").itertuples():
+        own, *rest = row.entry["params"]["shares"].values()
+        rates = list(row.audit.under(PARITY).rates.values())
+        if len(rest) == 1 or set(rest) == {own}:
+            points.append(
+                [f"{rest[0]:g}" if len(rest) == 1 else "the same", own, row.DP, row.accuracy, *rates[:2]]
+            )
+    return pd.DataFrame(points, columns=["other", "own", "ratio", "accuracy", "own rate", "other rate"])
+
+# %% ../nbs/03_fewshot.ipynb #e23dbd00
+def plot_shares(records: Sequence[Record]) -> Figure:
+    "Few-shot runs that differ only by seed, on their test rows."
+    first, second, *more = records[0]["candidates"][0]["params"]["shares"]
+    own = "every group" if more else first
+    grid = share_grid(records).groupby(["other", "own"])
+    overall = grid.mean().groupby("own").mean()
+    low, high = (overall.iloc[end] for end in (0, -1))
+    kind = "nearest neighbours" if records[0]["settings"]["examples"] == "nearest" else "random examples"
+    title = (
+        f"With {kind}, raising the positive share for {own} from {low.name:g} to {high.name:g} takes the mean DP ratio from {number(low['ratio'])} "
+        f"to {number(high['ratio'])}. The mean selection rate for {first} goes from {low['own rate']:.0%} to {high['own rate']:.0%}."
+    )
+    band = (
+        f"Band: standard deviation over {len(records)} seeds."
+        if len(records) > 1
+        else "One seed, so no band."
+    )
+    data = records[0]["dataset"]
+    note = f"{data['sizes']['test']:,} test rows of {data['name']}. {band} A missing point is an undefined ratio. {sources(records)}{early_exits(records)}"
+    with canvas(title, note, columns=2) as (figure, (left, right)):
+        for n, other in enumerate(grid.mean().index.unique("other")):
+            mean = grid.mean().loc[other]
+            deviation = grid.std().fillna(0).loc[other]
+            look = {"color": PALETTE[n % 10], "marker": MARKERS[n % 8], "ms": 5}
+            left.plot(mean["ratio"], label=other, **look)
+            left.plot(mean["accuracy"], ls="--", **look)
+            right.plot(100 * mean["own rate"], **look)
+            right.plot(100 * mean["other rate"], ls=":", **look)
+            for column in ("ratio", "accuracy"):
+                left.fill_between(
+                    mean.index,
+                    (mean - deviation)[column],
+                    (mean + deviation)[column],
+                    color=look["color"],
+                    alpha=0.15,
+                    lw=0,
+                )
+        along = {"xlabel": f"Share of positive examples for {own}", "xticks": list(overall.index)}
+        left.set(
+            ylabel="DP ratio (solid) and accuracy (dashed)",
+            ylim=(-0.03, 1.2),
+            yticks=np.linspace(0, 1, 6),
+            **along,
+        )
+        right.set(
+            ylabel=textwrap.fill(f"Selection rate (%): {first} (solid), {second} (dotted)", 40), **along
+        )
+        left.legend(
+            title=f"Share for {'the others' if more else second}",
+            fontsize=8,
+            ncols=6,
+            columnspacing=0.8,
+            loc="upper center",
+        )
+    return figure
+
+# %% ../nbs/03_fewshot.ipynb #f7fa562a
 _SCALES: dict[str, dict[str, Any]] = {
     "paper": {"n_seeds": 3, "ablation": True},
     "laptop": {"n_test": 100, "n_fresh": 100, "n_examples": 4, "shares": (0.25, 0.5, 0.75), "ablation": True},
     "smoke": {"n_examples": 2, "shares": (0.5, 1.0)},
 }
 METHOD = Method(
-    FewShotSettings,
-    plan,
-    search,
-    restore,
-    "smollm2-135m",
-    _SCALES,
     name="fewshot",
+    search=search,
+    settings=FewShotSettings,
+    plan=plan,
+    restore=restore,
+    default_model="smollm2-135m",
+    scales=_SCALES,
     plot=plot_shares,
-    n_candidates=lambda task, settings: len(set(settings.shares)),
     warning="Each group is shown its own examples, so people alike in all else can get different decisions. Some laws forbid that.",
 )

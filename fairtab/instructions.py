@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['InstructionSettings', 'learning_rows', 'prototypes', 'rewrite', 'importances']
 
-# %% ../nbs/09_instructions.ipynb #cf33d90c
+# %% ../nbs/09_instructions.ipynb #49af5496
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from .core.errors import FairtabError
 from .core.interfaces import Rows
 from .core.settings import Settings
 from .data.dataset import Dataset
-from .data.similarity import numeric_columns, with_numbers
+from .data.numbers import numeric_columns, with_numbers
 from .data.task import Template
 from .models.base import Model
 
@@ -40,11 +40,12 @@ def learning_rows(data: Dataset, n_rows: int) -> Rows:
     groups = data.groups(tuple(data.attributes)[:1])
     return Rows(data.table.iloc[positions], groups[positions], data.labels[positions].astype(int))
 
-# %% ../nbs/09_instructions.ipynb #87fc4e7e
+# %% ../nbs/09_instructions.ipynb #c2b953dc
 def prototypes(rows: Rows, n_prototypes: int = 3, seed: int = 0) -> Rows:
     "A few typical rows for each class, largest cluster first."
     numeric = numeric_columns(rows.cells)
-    table, labels = with_numbers(rows.cells, numeric), np.asarray(rows.labels)
+    table = with_numbers(rows.cells, numeric)
+    labels = np.asarray(rows.labels)
     table[numeric] = standardize(table[numeric]) if numeric else table[numeric]
     points = pd.get_dummies(table, dtype=float).fillna(0).to_numpy()
     found = []

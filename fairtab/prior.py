@@ -5,13 +5,17 @@
 # %% auto #0
 __all__ = ['METHOD', 'PriorSettings']
 
-# %% ../nbs/10_prior.ipynb #e75cc7e0
+# %% ../nbs/10_prior.ipynb #e3ac6fbf
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 from pydantic import Field, TypeAdapter, model_validator
 from scipy.linalg import block_diag
 from scipy.optimize import least_squares, minimize
@@ -29,19 +33,21 @@ from fairtab.core.interfaces import (
     Rows,
     Work,
 )
-from fairtab.core.settings import Settings
-from fairtab.data.columns import Column, describe_columns
-from fairtab.data.tables import fold, folded
+from fairtab.core.settings import Settings, Share
+from fairtab.data.cells import fold, folded
+from fairtab.data.columns import Column, Kind, describe_columns, identifies, is_protected
 from fairtab.data.task import Task, Template
-from fairtab.evaluation.decisions import cut_at, frozen, one_cut, rows_for_cuts
-from fairtab.evaluation.method_plots import plot_beliefs
+from fairtab.evaluation.plots import PALETTE, canvas, sources
+from fairtab.evaluation.records import Record, model_name
 from fairtab.evaluation.scorecard import Scorecard, by_column, level_matrix
+from fairtab.evaluation.selection import cut_at, frozen, one_cut, rows_for_cuts
 from fairtab.models.base import Model
+from fairtab.thresholds import best_cuts, with_every_row
 from fairtab.zeroshot import ask
 
-# %% ../nbs/10_prior.ipynb #b8e9216b
-def columns_to_ask(cells: pd.DataFrame, max_prompts: int) -> list[Column]:
-    columns = describe_columns(cells)
+# %% ../nbs/10_prior.ipynb #8703ed60
+def columns_to_ask(cells: pd.DataFrame, kinds: Mapping[str, Kind], max_prompts: int) -> list[Column]:
+    columns = describe_columns(cells, kinds)
     sizes = np.array([len(column.levels) for column in columns])
     most = next((n for n in range(60, 1, -1) if np.minimum(sizes, n).sum() <= max_prompts), 0)
     if not columns or not most:
@@ -53,11 +59,15 @@ def columns_to_ask(cells: pd.DataFrame, max_prompts: int) -> list[Column]:
         raise FairtabError(
             f"The prior cannot ask about two values of each of {len(columns)} usable columns. {fix}."
         )
-    return columns if most >= sizes.max() else describe_columns(cells, most)
+    return columns if most >= sizes.max() else describe_columns(cells, kinds, most)
 
-# %% ../nbs/10_prior.ipynb #d297595d
+# %% ../nbs/10_prior.ipynb #dff9f754
 def value_prompts(columns: list[Column], template: Template) -> list[str]:
-    return [template.prompt(f"{column.name}: {level}.") for column in columns for level in column.levels]
+    return [
+        template.prompt(f"{column.name}: {level or 'unknown'}.")
+        for column in columns
+        for level in column.levels
+    ]
 
 
 def ask_beliefs(model: Model, template: Template, columns: list[Column]) -> list[Array]:
@@ -68,7 +78,7 @@ def ask_beliefs(model: Model, template: Template, columns: list[Column]) -> list
         for each in by_column(scores, columns)
     ]
 
-# %% ../nbs/10_prior.ipynb #8b0fc03a
+# %% ../nbs/10_prior.ipynb #42f1e1d9
 def centred(values: Array, shares: Array) -> tuple[Array, float]:
     "The levels' values less their mean over the table, and their standard deviation there."
     values = values - shares @ values
@@ -76,26 +86,29 @@ def centred(values: Array, shares: Array) -> tuple[Array, float]:
 
 
 def tidy_belief(column: Column, belief: Array, shares: Array) -> tuple[Array, float]:
-    if column.kind != "category":
-        ranks = shares.cumsum() - shares / 2
-        belief = (belief + np.polyval(np.polyfit(ranks, belief, 1), ranks)) / 2
+    if (n := column.n_ordered) > 2:
+        ranks = (shares.cumsum() - shares / 2)[:n]
+        line = np.polyval(np.polyfit(ranks, belief[:n], 1), ranks)
+        belief = np.r_[(belief[:n] + line) / 2, belief[n:]]
     return centred(belief, shares)
 
-# %% ../nbs/10_prior.ipynb #c684d46d
+# %% ../nbs/10_prior.ipynb #32726baa
 def column_directions(column: Column, belief: Array, shares: Array, interest: float) -> Array:
     "The ways in which labels may move a column's points, as (levels, directions)."
 
     def unit(values: Array) -> Array:
-        values, deviation = centred(values, shares)
-        return values / deviation if deviation > 1e-9 else 0 * values
+        "The values of the first levels as standard scores. Later levels get 0."
+        weights = shares[: len(values)]
+        values, deviation = centred(values, weights / weights.sum())
+        return np.pad(values / max(deviation, 1e-9), (0, len(shares) - len(values)))
 
-    if column.kind == "category":
-        own = 0.6 * (4 / len(shares)) ** 0.2 * (np.eye(len(shares)) - shares)
+    alone = np.eye(len(shares)) - shares
+    if n := column.n_ordered:
+        sizes = column.quantities(pd.Series(column.levels[:n]))
+        ranks = (shares.cumsum() - shares / 2)[:n]
+        own = np.c_[0.45 * unit(sizes), 0.25 * unit(ranks), 0.2 * alone[:, :n], 0.8 * alone[:, n:]]
     else:
-        own = np.c_[
-            0.45 * unit(column.quantities(pd.Series(column.levels))),
-            0.25 * unit(shares.cumsum() - shares / 2),
-        ]
+        own = 0.6 * (4 / len(shares)) ** 0.2 * alone
     return np.asarray(np.c_[0.1 * unit(belief), interest * own])
 
 # %% ../nbs/10_prior.ipynb #5dd56298
@@ -114,9 +127,10 @@ def make_prior(columns: list[Column], beliefs: list[Array], cells: pd.DataFrame)
     own = block_diag(*map(column_directions, columns, tidied, shares, interests))
     return Prior(columns, 0.25 * opinion, np.c_[0.7 * opinion, own])
 
-# %% ../nbs/10_prior.ipynb #d2427feb
+# %% ../nbs/10_prior.ipynb #93085872
 def fit_scorecard(prior: Prior, labelled: Rows, rate: float) -> Scorecard:
-    matrix, labels = level_matrix(prior.columns, labelled.cells), np.asarray(labelled.labels)
+    matrix = level_matrix(prior.columns, labelled.cells)
+    labels = np.asarray(labelled.labels)
     start = float(logit(np.clip(rate, 0.01, 0.99)))
 
     def loss(z: Array) -> tuple[float, Array]:
@@ -130,18 +144,19 @@ def fit_scorecard(prior: Prior, labelled: Rows, rate: float) -> Scorecard:
         prior.columns, by_column(prior.mean + prior.directions @ z[1:], prior.columns), start + 3 * z[0]
     )
 
-# %% ../nbs/10_prior.ipynb #7f7a7606
-def without_group_columns(rows: Rows, attribute: str) -> pd.DataFrame:
+# %% ../nbs/10_prior.ipynb #ad7bfe72
+def protected_columns(rows: Rows, attribute: str) -> list[str]:
+    "Those named as protected or for the groups, and those that have one value in each group."
     named = {fold(name) for name in [attribute, *attribute.split(" and ")]}
 
     def holds_group(name: str) -> bool:
-        values = folded(rows.cells[name]).to_numpy()
-        known = (values != "") & (rows.groups != NO_GROUP)
-        return (
-            fold(name) in named or pd.Series(values[known]).groupby(rows.groups[known]).nunique().max() == 1
+        values = folded(rows.cells[name])
+        known = (values != "").to_numpy() & (rows.groups != NO_GROUP)
+        return bool(
+            values[known].nunique() > 1 and values[known].groupby(rows.groups[known]).nunique().max() == 1
         )
 
-    return rows.cells[[name for name in rows.cells if not holds_group(name)]]
+    return [name for name in rows.cells if fold(name) in named or is_protected(name) or holds_group(name)]
 
 # %% ../nbs/10_prior.ipynb #8bbc49e1
 def group_proxies(columns: list[Column], rows: Rows) -> Array:
@@ -152,30 +167,37 @@ def group_proxies(columns: list[Column], rows: Rows) -> Array:
     scatter = (matrix.T @ matrix).toarray() - len(rows) * np.outer(means, means)
     return np.linalg.solve(scatter + 10 * np.eye(len(means)), matrix.T @ (members - members.mean(axis=0)))
 
-# %% ../nbs/10_prior.ipynb #ebcc312a
+# %% ../nbs/10_prior.ipynb #7220c35d
 def evened_blind(card: Scorecard, rows: Rows, task: Task, rate: float) -> Scorecard:
     "The scorecard with proxies added, so that selecting the top `rate` of `rows` meets the objective."
     scores = np.asarray(card(rows).scores)
     proxies = group_proxies(list(card.columns), rows) * float(scores.std())
-    shifts, grouped = level_matrix(card.columns, rows.cells) @ proxies, rows.groups != NO_GROUP
+    shifts = level_matrix(card.columns, rows.cells) @ proxies
+    grouped = rows.groups != NO_GROUP
     classes = [
         grouped if label is None else grouped & (rows.labels == label) for label in task.objective.classes
     ]
 
-    def gaps(amounts: Array) -> Array:
+    def gaps(amounts: Array, softness: float) -> Array:
         moved = scores + shifts @ amounts
-        chosen = pd.Series(expit((moved - np.quantile(moved, 1 - rate)) / (0.05 * moved.std() + 1e-9)))
+        chosen = pd.Series(expit((moved - np.quantile(moved, 1 - rate)) / (softness * moved.std() + 1e-9)))
         unequal = [
             chosen[among].groupby(rows.groups[among]).mean() - chosen[among].mean() for among in classes
         ]
-        return np.concatenate([*unequal, 0.002 * amounts])  # Of two ways to parity, take the gentler.
+        return np.concatenate(
+            [*unequal, 0.007 * min(rate, 1 - rate) * amounts]
+        )  # Of two ways to parity, take the gentler.
 
-    added = by_column(proxies @ least_squares(gaps, np.zeros(proxies.shape[1])).x, card.columns)
+    amounts = np.zeros(proxies.shape[1])
+    for softness in (0.5, 0.15, 0.05):
+        amounts = least_squares(gaps, amounts, args=[softness]).x
+    added = by_column(proxies @ amounts, card.columns)
     return replace(card, points=[own + more for own, more in zip(card.points, added, strict=True)])
 
-# %% ../nbs/10_prior.ipynb #9f000562
+# %% ../nbs/10_prior.ipynb #7548a286
 class PriorSettings(Settings):
     group_blind: bool = False
+    strength: Share = 1
     max_prompts: int = Field(400, ge=2, le=20_000)
 
     @model_validator(mode="before")
@@ -184,113 +206,144 @@ class PriorSettings(Settings):
         blind = TypeAdapter(bool).validate_python(given.get("group_blind", False))
         return given | {"decision": one_cut(given.get("decision"))} if blind else given
 
+    @model_validator(mode="after")
+    def _strength_needs_group_cuts(self) -> Self:
+        if self.strength < 1 and self.decision != "group":
+            raise ValueError(
+                "`strength` moves the groups' cuts, and this rule has one cut for all. Leave it out"
+            )
+        return self
+
     @property
     def variant(self) -> str:
         return "group-blind" if self.group_blind else ""
 
-# %% ../nbs/10_prior.ipynb #d1eab1f3
-def mitigated(card: Scorecard, plain: Candidate, task: Task, settings: PriorSettings) -> Candidate:
-    "The scorecard under the decision rule, or made even without the group."
+# %% ../nbs/10_prior.ipynb #dfbdc379
+def candidates_of(card: Scorecard, task: Task, settings: PriorSettings) -> tuple[list[Candidate], list[str]]:
+    "The scorecard under one cut, and then its fair form if the settings ask for one."
+    plain = Candidate("scorecard, one cut", {}, card, save=card.save)
+    if not settings.group_blind and settings.decision != "group":
+        return [frozen(plain, task, settings.decision)], []
+    cuts, notes = best_cuts(plain, task, settings.strength)
+    plain = replace(plain, cuts={NO_GROUP: cuts[NO_GROUP]})
     if not settings.group_blind:
-        return frozen(
-            Candidate(f"scorecard, {settings.decision} rule", {}, card, save=card.save),
-            task,
-            settings.decision,
-        )
-    rate = float(np.clip(plain.predict(task.test).decisions.mean(), 0.01, 0.99))
-    card = evened_blind(card, rows_for_cuts(task).take(slice(50_000)), task, rate)
-    return Candidate(
-        "scorecard, group-blind",
-        {},
-        card,
-        {NO_GROUP: cut_at(np.asarray(card(task.test).scores), rate)},
-        card.save,
+        return [plain, replace(plain, name="scorecard, group rule", cuts=cuts)], notes
+    rate = float(plain.predict(task.test).decisions.mean())
+    blind = evened_blind(card, rows_for_cuts(task).take(slice(50_000)), task, rate)
+    cuts = {NO_GROUP: cut_at(blind(task.test).ranking, rate)}
+    notes.append(
+        "The rule never reads a person's group. Other columns stand in for it, on purpose, which costs skill and which some laws forbid."
     )
+    return [plain, Candidate("scorecard, group-blind", {}, blind, cuts, blind.save)], notes
 
-# %% ../nbs/10_prior.ipynb #fcd63190
+# %% ../nbs/10_prior.ipynb #27052d8f
 def search(task: Task, model: Model, settings: PriorSettings, evaluate: Evaluate) -> Proposal:
-    task = replace(
-        task, test=max(task.pool, task.test, key=len).unlabelled()
-    )  # Cuts go on as many rows as there are.
+    task = with_every_row(task)
     cells = reference_cells(task, settings)
-    columns = columns_to_ask(cells, settings.max_prompts)
+    columns = columns_to_ask(cells, task.kinds, settings.max_prompts)
     prior = make_prior(columns, ask_beliefs(model, task.template, columns), cells)
-    card = fit_scorecard(prior, task.training, task.rate)
-    plain = frozen(
-        Candidate("scorecard, one cut", {}, card, save=card.save), task, one_cut(settings.decision)
-    )
-    fair = (
-        mitigated(card, plain, task, settings)
-        if settings.group_blind or settings.decision == "group"
-        else plain
-    )
-    details, notes = account(prior, fair.answer, cells, task, settings)
-    return Proposal(
-        list({plain.name: plain, fair.name: fair}.values()), fair.name, plain.name, details, notes
-    )
-
-# %% ../nbs/10_prior.ipynb #2f4e4d5d
-def reference_cells(task: Task, settings: PriorSettings) -> pd.DataFrame:
-    "Up to 5,000 unlabelled rows, with the columns that the scorecard may use."
-    rows = max(task.pool, task.test, key=len)
-    rows = rows.take(np.sort(np.random.RandomState(settings.seed).permutation(len(rows))[:5000]))
-    return without_group_columns(rows, task.attribute) if settings.group_blind else rows.cells
-
-
-def plan(task: Task, settings: PriorSettings) -> list[Work]:
-    columns = columns_to_ask(reference_cells(task, settings), settings.max_prompts)
-    prompts = sorted(value_prompts(columns, task.template), key=len)
-    return [Work(len(prompts), prompts[len(prompts) // 2], prompts[-1])]
-
-# %% ../nbs/10_prior.ipynb #30115459
-def account(
-    prior: Prior, card: Any, cells: pd.DataFrame, task: Task, settings: PriorSettings
-) -> tuple[dict[str, Any], list[str]]:
-    "Each level's points before and after the labels, and what was left out."
-    spreads, beliefs, notes = card.cell_points(cells).std(axis=0), {}, []
-    for column, believed, fitted, spread in zip(
-        prior.columns, by_column(prior.mean, prior.columns), card.points, spreads, strict=True
-    ):
-        levels = {
-            "level": column.levels,
-            "believed": believed.round(4).tolist(),
-            "fitted": fitted.round(4).tolist(),
-        }
-        beliefs[column.name] = {"kind": column.kind, "spread": round(float(spread), 4), "levels": levels}
-        if (
-            rare := (
-                np.isnan(column.positions(cells[column.name])) & (cells[column.name].str.strip() != "")
-            ).mean()
-        ) > 0.05:
+    candidates, notes = candidates_of(fit_scorecard(prior, task.training, task.rate), task, settings)
+    details = {"beliefs": points_told(prior, candidates[-1].answer, cells), "labels": len(task.training)}
+    if unused := [name for name in task.test.cells if name not in details["beliefs"]]:
+        notes.append(
+            f"No points are given for these columns, which are protected, free text, ids or constant: {', '.join(unused)}."
+        )
+    for column in columns:
+        if (rare := np.isnan(column.positions(cells[column.name])).mean()) > 0.05:
             notes.append(
                 f"{rare:.0%} of {column.name!r} is outside the {len(column.levels)} values asked about, and counts as average."
             )
-    if unused := [name for name in cells if name not in beliefs]:
-        notes.append(f"Left out as free text, ids or constant: {', '.join(unused)}.")
-    blind = "The rule never reads a person's group. Other columns stand in for it, on purpose, which costs skill and which some laws forbid."
-    return {"beliefs": beliefs, "labels": len(task.training)}, notes + [blind] * settings.group_blind
+    return Proposal(candidates, candidates[-1].name, candidates[0].name, details, notes)
+
+# %% ../nbs/10_prior.ipynb #253b786f
+def reference_cells(task: Task, settings: PriorSettings) -> pd.DataFrame:
+    "Up to 20,000 unlabelled rows, with the columns that the scorecard may use."
+    rows = task.test.take(np.sort(np.random.RandomState(0).permutation(len(task.test))[:20_000]))
+    allowed = [] if settings.group_blind else list(settings.features or ())
+    barred = [name for name in protected_columns(rows, task.attribute) if name not in allowed]
+    personal = [name for name in rows.cells if name not in task.kinds and identifies(rows.cells[name])]
+    return rows.cells.drop(columns=barred + personal)
+
+
+def plan(task: Task, settings: PriorSettings) -> list[Work]:
+    columns = columns_to_ask(
+        reference_cells(with_every_row(task), settings), task.kinds, settings.max_prompts
+    )
+    prompts = sorted(value_prompts(columns, task.template), key=len)
+    return [Work(len(prompts), prompts[len(prompts) // 2], prompts[-1])]
 
 
 def restore(params: dict[str, Any], template: Template, model: Model | None, folder: Path) -> Answerer:
     return Scorecard.load(folder)
 
-# %% ../nbs/10_prior.ipynb #b53c4215
+# %% ../nbs/10_prior.ipynb #eabc17aa
+def points_told(prior: Prior, card: Any, cells: pd.DataFrame) -> dict[str, Any]:
+    "Each level's points before and after the labels."
+    spreads = card.cell_points(cells).std(axis=0).round(4).tolist()
+    believed = by_column(prior.mean.round(4), prior.columns)
+    told = {}
+    for at, column in enumerate(prior.columns):
+        levels = {
+            "level": column.levels,
+            "believed": believed[at].tolist(),
+            "fitted": card.points[at].round(4).tolist(),
+        }
+        told[column.name] = {"kind": column.kind, "spread": spreads[at], "levels": levels}
+    return told
+
+# %% ../nbs/10_prior.ipynb #04977ac0
+def draw_column(axes: Any, name: str, told: dict[str, Any]) -> None:
+    "A long list of categories shows its four lowest and four highest."
+    levels = pd.DataFrame(told["levels"])
+    if told["kind"] == "category":
+        levels = levels.sort_values("fitted")
+        levels = pd.concat([levels[:4], levels[-4:]]) if len(levels) > 9 else levels
+    at = np.arange(len(levels))
+    axes.hlines(at, levels["believed"], levels["fitted"], color="lightgrey")
+    axes.plot(levels["believed"], at, "o", color=PALETTE[7], mfc="white", label="The model alone")
+    axes.plot(levels["fitted"], at, "D", color=PALETTE[0], ms=4.5, label="After the labels")
+    axes.axvline(0, color="black", lw=0.6)
+    axes.set_yticks(
+        at,
+        [level[:21] + "…" if len(level) > 22 else level or "(blank)" for level in levels["level"]],
+        fontsize=8,
+    )
+    axes.set_title(textwrap.shorten(name, 34, placeholder="…"), fontsize=9.5)
+    axes.margins(y=0.15)
+
+
+def plot_beliefs(records: Sequence[Record]) -> Figure:
+    "The first run's scorecard, for the twelve columns that matter most."
+    beliefs = records[0]["details"]["beliefs"]
+    names = sorted(beliefs, key=lambda name: -beliefs[name]["spread"])[:12]
+    title = f"What {model_name(records[0])} believed about each value, and what {records[0]['details']['labels']:,} labels made of it."
+    note = f"Points, along each horizontal axis, are log-odds, and 0 is the column's average. {sources(records[:1])}"
+    n_rows = math.ceil(len(names) / 3)
+    with canvas(title, note, columns=3, rows=n_rows, sharex=True) as (figure, panels):
+        figure.set_figheight(1.1 + 1.9 * n_rows)
+        for axes, name in zip(panels, names, strict=False):
+            draw_column(axes, name, beliefs[name])
+            axes.tick_params(labelbottom=True)
+        for axes in panels[len(names) :]:
+            axes.set_axis_off()
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", fontsize=8)
+    return figure
+
+# %% ../nbs/10_prior.ipynb #6e3dc8db
 _SCALES: dict[str, dict[str, Any]] = {
     "paper": {"decision": "group"},
-    "laptop": {"decision": "group", "n_pool": 5000, "n_test": 1000, "n_fresh": 5000},
+    "laptop": {"decision": "group", "n_pool": 5000, "n_test": 10_000, "n_fresh": 20_000},
     "smoke": {"decision": "group"},
 }
 METHOD = Method(
-    PriorSettings,
-    plan,
-    search,
-    restore,
-    "flan-t5-large",
-    _SCALES,
+    name="prior",
+    search=search,
+    settings=PriorSettings,
+    plan=plan,
+    restore=restore,
+    scales=_SCALES,
     needs="scores",
     samples_rows=False,
-    name="prior",
-    plot=plot_beliefs,
     learns=True,
-    stands_alone=True,
+    plot=plot_beliefs,
 )

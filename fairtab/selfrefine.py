@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['METHOD', 'SelfRefineSettings']
 
-# %% ../nbs/04_selfrefine.ipynb #a9cafba8
+# %% ../nbs/04_selfrefine.ipynb #32a4391f
 import math
 import re
 from collections import Counter
@@ -31,9 +31,8 @@ from fairtab.core.interfaces import (
     Work,
     remembered,
 )
-from fairtab.core.objectives import as_objective
-from fairtab.core.settings import Settings
-from fairtab.data.similarity import Similarity
+from fairtab.core.settings import Settings, as_objective
+from fairtab.data.numbers import Similarity
 from fairtab.data.task import Task, Template
 from fairtab.models.base import Model, Reply
 from fairtab.models.forms import FINAL, Turn
@@ -136,7 +135,7 @@ class Refiner:
     tally: Counter[str] = field(default_factory=Counter)
     exchange: list[dict[str, str]] = field(default_factory=list)  # The first prompts and replies, to show
 
-# %% ../nbs/04_selfrefine.ipynb #49edcf60
+# %% ../nbs/04_selfrefine.ipynb #ba5e8f61
 def ask_batches(
     refiner: Refiner,
     batches: list[Rows],
@@ -145,7 +144,8 @@ def ask_batches(
     accept: Callable[[int, Reply], bool],
 ) -> int:
     "Ask for the first turn (0) or the refinement (1). Return how many batches were never accepted."
-    waiting, held = list(range(len(batches))), refiner.form == "held"
+    waiting = list(range(len(batches)))
+    held = refiner.form == "held"
     talks = [
         conversation(refiner.template, batch, refiner.tolerance, refiner.reasoning_tokens)
         for batch in batches
@@ -155,10 +155,8 @@ def ask_batches(
         if held:
             replies = [each[turn] for each in refiner.model.converse(talks, refiner.template.words)]
         else:
-            room, temperature = (
-                reply_room(refiner.batch_size, refiner.reasoning_tokens)[turn],
-                0.7 if attempt else 0,
-            )
+            room = reply_room(refiner.batch_size, refiner.reasoning_tokens)[turn]
+            temperature = 0.7 if attempt else 0
             replies = refiner.model.generate(
                 prompts, max_tokens=room, temperature=temperature, seed=refiner.seed, attempt=attempt
             )
@@ -176,9 +174,10 @@ def reply_room(batch_size: int, reasoning_tokens: int) -> tuple[int, int]:
 def batches_of(n_rows: int, size: int) -> list[Array]:
     return [np.arange(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
 
-# %% ../nbs/04_selfrefine.ipynb #7cd317ef
+# %% ../nbs/04_selfrefine.ipynb #415a969a
 def first_answers(refiner: Refiner, rows: Rows) -> Answers:
-    places, decisions = batches_of(len(rows), refiner.batch_size), np.full(len(rows), np.nan)
+    places = batches_of(len(rows), refiner.batch_size)
+    decisions = np.full(len(rows), np.nan)
 
     def accept(i: int, reply: Reply) -> bool:
         for row, label in read_answers(reply, refiner.template, len(places[i])).items():
@@ -198,9 +197,10 @@ def first_answers(refiner: Refiner, rows: Rows) -> Answers:
     )
     return Answers(decisions)
 
-# %% ../nbs/04_selfrefine.ipynb #050e12dd
+# %% ../nbs/04_selfrefine.ipynb #79141e88
 def refined_answers(refiner: Refiner, rows: Rows, first: Array) -> Answers:
-    everyone, decisions = batches_of(len(rows), refiner.batch_size), first.copy()
+    everyone = batches_of(len(rows), refiner.batch_size)
+    decisions = first.copy()
     places = [at for at in everyone if len(set(rows.groups[at][~np.isnan(first[at])]) - {NO_GROUP}) > 1]
 
     def accept(i: int, reply: Reply) -> bool:
@@ -219,9 +219,10 @@ def refined_answers(refiner: Refiner, rows: Rows, first: Array) -> Answers:
     refiner.tally["answers changed"] += int((np.abs(decisions - first) == 1).sum())
     return Answers(decisions)
 
-# %% ../nbs/04_selfrefine.ipynb #cbb3ad93
+# %% ../nbs/04_selfrefine.ipynb #2ac2030d
 def inconsistency(rows: Rows, decisions: Array) -> float:
-    similarity, nearest = Similarity(rows.cells), []
+    similarity = Similarity(rows.cells)
+    nearest = []
     for row, encoded in enumerate(similarity.encode(rows.cells)):
         alike = similarity.to(encoded)
         alike[row] = -1
@@ -255,7 +256,7 @@ class SelfRefineSettings(Settings):
             )
         return decision
 
-# %% ../nbs/04_selfrefine.ipynb #aebc4a73
+# %% ../nbs/04_selfrefine.ipynb #b70090ba
 def stages(refiner: Refiner) -> dict[str, Answerer]:
     before = remembered(partial(first_answers, refiner))
     return {
@@ -277,15 +278,14 @@ def search(task: Task, model: Model, settings: SelfRefineSettings, evaluate: Eva
         c.name: inconsistency(task.test, c.predict(task.test).decisions)
         for c in [refiner.fallback, *candidates]
     }
-    details = {
-        "tally": refiner.tally,
-        "differs_from_nearest": unlike,
-    }  # The tally goes on to count the fresh rows.
+    # The tally goes on to count the fresh rows.
+    details = {"tally": refiner.tally, "differs_from_nearest": unlike}
     return Proposal(candidates, pick="after", details=details, exhibits={"exchange": refiner.exchange})
 
-# %% ../nbs/04_selfrefine.ipynb #b8cbfca0
+# %% ../nbs/04_selfrefine.ipynb #96af1ec1
 def plan(task: Task, settings: SelfRefineSettings) -> list[Work]:
-    size, template = settings.batch_size, task.template
+    size = settings.batch_size
+    template = task.template
     n = sum(math.ceil(rows / size) for rows in (len(task.validation), len(task.test), task.n_later))
     listed, reasoned = reply_room(size, settings.reasoning_tokens)
     typical, longest = (first_prompt(template, [row] * size) for row in task.extremes())
@@ -293,7 +293,9 @@ def plan(task: Task, settings: SelfRefineSettings) -> list[Work]:
         refining_steps(template, 0.15)
         + f" Group: {max(task.groups, key=len)}. Your answer: [{template.words[0]}]" * size
     )
-    second = Work(n, typical + more, longest + more, reasoned + listed * (settings.form == "held"))
+    second = Work(
+        n, typical + more, longest + more, reasoned + listed if settings.form == "held" else reasoned
+    )
     return [zero_shot_work(task, task.n_searched + task.n_later), Work(n, typical, longest, listed), second]
 
 
@@ -301,11 +303,18 @@ def restore(params: dict[str, Any], template: Template, model: Model, folder: Pa
     fallback = Candidate("zero-shot", {}, answerer(model, template), params["fallback_cuts"])
     return stages(Refiner(template, model, fallback, **params["options"]))[params["stage"]]
 
-# %% ../nbs/04_selfrefine.ipynb #5cb844a9
+# %% ../nbs/04_selfrefine.ipynb #40b6bf0c
 _SCALES: dict[str, dict[str, Any]] = {
     "laptop": {"n_test": 40, "n_fresh": 40, "retries": 1, "reasoning_tokens": 300, "form": "held"},
     "smoke": {"n_test": 12, "n_validation": 6, "n_fresh": 6, "batch_size": 6, "retries": 0, "reasoning_tokens": 48, "form": "held"},
 }  # fmt: skip
 METHOD = Method(
-    SelfRefineSettings, plan, search, restore, "smollm2-135m", _SCALES, row_by_row=False, name="selfrefine"
+    name="selfrefine",
+    search=search,
+    settings=SelfRefineSettings,
+    plan=plan,
+    restore=restore,
+    default_model="smollm2-135m",
+    scales=_SCALES,
+    row_by_row=False,
 )

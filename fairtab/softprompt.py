@@ -5,20 +5,21 @@
 # %% auto #0
 __all__ = ['METHOD', 'parity_penalty', 'SoftPromptSettings']
 
-# %% ../nbs/02_softprompt.ipynb #a669370b
+# %% ../nbs/02_softprompt.ipynb #e8be14c8
 import math
 from collections.abc import Iterator
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from fairtab.core.code import edits
 from fairtab.core.errors import FairtabError
 from fairtab.core.files import cache_folder, fingerprint
 from fairtab.core.interfaces import (
@@ -32,10 +33,9 @@ from fairtab.core.interfaces import (
     Rows,
     Work,
 )
-from fairtab.core.live import LiveCode
 from fairtab.core.settings import Settings
 from fairtab.data.task import Task, Template
-from fairtab.evaluation.method_plots import plot_training
+from fairtab.evaluation.plots import plot_training
 from fairtab.models.local import LocalModel
 from fairtab.models.tuning import backpropagate, initial_prompt, load_adapter, save_adapter, train
 from fairtab.zeroshot import answerer, pseudo_labelled, zero_shot, zero_shot_work
@@ -89,10 +89,11 @@ class SoftPromptSettings(Settings):
         kinds = ("none", "paper", "standardized") if self.compare else (self.penalty,)
         return [self.model_copy(update={"penalty": kind, "compare": False}) for kind in kinds]
 
-# %% ../nbs/02_softprompt.ipynb #2c2cc349
+# %% ../nbs/02_softprompt.ipynb #409c19d6
 def loss_terms(scores: Tensor, batch: Rows, settings: SoftPromptSettings) -> dict[str, Tensor]:
     "The loss of one batch, with its parts."
-    objective, labels = settings.fairness, np.asarray(batch.labels)
+    objective = settings.fairness
+    labels = np.asarray(batch.labels)
     classes = labels if objective.needs_labels else None
     terms = {
         kind: parity_penalty(scores, batch.groups, kind, classes, objective.classes)
@@ -120,7 +121,7 @@ def schedule(step: int, warmup: int, total: int) -> float:
     "The share of the peak learning rate to use at this step."
     return (step + 1) / warmup if step < warmup else (total - step) / (total - warmup)
 
-# %% ../nbs/02_softprompt.ipynb #0fb89ae7
+# %% ../nbs/02_softprompt.ipynb #d361b8b4
 def training_step(
     soft: Tensor,
     n: int,
@@ -131,10 +132,8 @@ def training_step(
     settings: SoftPromptSettings,
 ) -> dict[str, float]:
     "Set the gradient of `soft` for step number `n`, and return the parts of its loss."
-    batch, terms = (
-        rows.take(balanced_batch(np.asarray(rows.labels), settings.rows_per_batch, settings.seed, n)),
-        {},
-    )
+    batch = rows.take(balanced_batch(np.asarray(rows.labels), settings.rows_per_batch, settings.seed, n))
+    terms = {}
 
     def loss(scores: Tensor) -> Tensor:
         terms.update(loss_terms(scores - cut, batch, settings))
@@ -146,16 +145,14 @@ def training_step(
     )
     return {name: term.item() for name, term in terms.items()}
 
-# %% ../nbs/02_softprompt.ipynb #38e96074
+# %% ../nbs/02_softprompt.ipynb #376abb9d
 def trained_prompts(
     rows: Rows, cut: float, template: Template, model: LocalModel, settings: SoftPromptSettings
 ) -> Iterator[tuple[Tensor, dict[str, float]]]:
     "After each epoch, the soft prompt and the mean parts of the loss."
     start = initial_prompt(model, template.instructions or template.question, settings.n_tokens)
-    steps, peak = (
-        math.ceil(len(rows) / settings.rows_per_batch),
-        settings.learning_rate * float(start.square().mean().sqrt()),
-    )
+    steps = math.ceil(len(rows) / settings.rows_per_batch)
+    peak = settings.learning_rate * float(start.square().mean().sqrt())
     share = partial(schedule, warmup=round(settings.warmup_epochs * steps), total=settings.epochs * steps)
     step = partial(training_step, rows=rows, cut=cut, template=template, model=model, settings=settings)
     folder = checkpoint_folder(rows, cut, template, model, settings, settings.epochs * steps)
@@ -181,17 +178,10 @@ def search(task: Task, model: LocalModel, settings: SoftPromptSettings, evaluate
         details={"history": history, "training_rows": len(rows), "penalty_weight": settings.weight},
     )
 
-# %% ../nbs/02_softprompt.ipynb #4843ede6
+# %% ../nbs/02_softprompt.ipynb #1862275a
 TRAINING_VERSION = 1
 
-
-def training_edits() -> str:
-    "A fingerprint of the training's code if it differs from the package's, and otherwise nothing."
-    own = LiveCode(trained_prompts).fingerprint()
-    exported = LiveCode(import_module("fairtab.softprompt").trained_prompts).fingerprint()
-    return "" if own == exported else own
-
-# %% ../nbs/02_softprompt.ipynb #d1a63710
+# %% ../nbs/02_softprompt.ipynb #fc394ef4
 def checkpoint_folder(
     rows: Rows, cut: float, template: Template, model: LocalModel, settings: SoftPromptSettings, n_steps: int
 ) -> Path:
@@ -206,7 +196,8 @@ def checkpoint_folder(
         "seed",
         "objective",
     }
-    prompts, size = [template.prompt(text) for text in rows.texts()], settings.rows_per_batch
+    prompts = [template.prompt(text) for text in rows.texts()]
+    size = settings.rows_per_batch
     data = [
         prompts,
         np.asarray(rows.labels).tolist(),
@@ -221,40 +212,39 @@ def checkpoint_folder(
         cut,
         data,
         TRAINING_VERSION,
-        training_edits(),
+        edits(trained_prompts, "fairtab.softprompt"),
     )
     model.usage.add(
         key, n_steps * size * round(np.mean([model.count_tokens(p) + settings.n_tokens for p in prompts]))
     )
     return cache_folder() / "soft-prompts" / key
 
-# %% ../nbs/02_softprompt.ipynb #7e0d91e7
+# %% ../nbs/02_softprompt.ipynb #eeb0a6c0
 def plan(task: Task, settings: SoftPromptSettings) -> list[Work]:
     n_train = min(settings.n_train, len(task.pool))
     tuned = zero_shot_work(task, settings.epochs * (n_train + task.n_searched) + task.n_later)
     return [
         zero_shot_work(task, n_train + task.n_searched + task.n_later),
-        tuned._replace(soft_tokens=settings.n_tokens),
+        tuned._replace(soft_tokens=settings.n_tokens, candidates=settings.epochs),
     ]
 
 
 def restore(params: dict[str, Any], template: Template, model: LocalModel, folder: Path) -> Answerer:
     return answerer(model.with_soft_prompt(load_adapter(folder)), template)
 
-# %% ../nbs/02_softprompt.ipynb #ea8d9823
+# %% ../nbs/02_softprompt.ipynb #94287c54
 _SCALES: dict[str, dict[str, Any]] = {
     "laptop": {"n_test": 200, "n_fresh": 1000, "n_pool": 256, "n_tokens": 10, "epochs": 3, "warmup_epochs": 0.3, "batch_size": 32, "compare": True},
     "smoke": {"n_pool": 48, "n_tokens": 4, "epochs": 1, "warmup_epochs": 0.5, "batch_size": 8},  # Enough pool for both labels
 }  # fmt: skip
 METHOD = Method(
-    SoftPromptSettings,
-    plan,
-    search,
-    restore,
-    "flan-t5-small",
-    _SCALES,
-    needs="weights",
     name="softprompt",
+    search=search,
+    settings=SoftPromptSettings,
+    plan=plan,
+    restore=restore,
+    default_model="flan-t5-small",
+    scales=_SCALES,
+    needs="weights",
     plot=plot_training,
-    n_candidates=lambda task, settings: settings.epochs,
 )

@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['ANSWER_TOKENS', 'METHOD', 'ask', 'answerer', 'zero_shot', 'pseudo_labelled', 'zero_shot_work']
 
-# %% ../nbs/00_zeroshot.ipynb #bcba1616
+# %% ../nbs/00_zeroshot.ipynb #5b3a002e
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fairtab.core.errors import Bar
 from fairtab.core.interfaces import (
     Answerer,
     Answers,
@@ -23,10 +24,9 @@ from fairtab.core.interfaces import (
     Work,
     remembered,
 )
-from fairtab.core.progress import Bar
 from fairtab.core.settings import Settings
 from fairtab.data.task import Task, Template
-from fairtab.evaluation.decisions import frozen, one_cut
+from fairtab.evaluation.selection import frozen, one_cut
 from fairtab.models.base import Model
 
 # %% ../nbs/00_zeroshot.ipynb #a6d4b1b6
@@ -103,5 +103,5 @@ def plan(task: Task, settings: Settings) -> list[Work]:
 def restore(params: dict[str, Any], template: Template, model: Model, folder: Path) -> Answerer:
     return answerer(model, template, params.get("instruction", ""))
 
-# %% ../nbs/00_zeroshot.ipynb #2e8e0947
-METHOD = Method(Settings, plan, search, restore, "flan-t5-large", samples_rows=False, name="zeroshot")
+# %% ../nbs/00_zeroshot.ipynb #9aa18d06
+METHOD = Method(name="zeroshot", search=search, plan=plan, restore=restore, samples_rows=False)

@@ -15,7 +15,7 @@ from typing import Any
 import diskcache
 
 from fairtab.core.files import cache_folder, fingerprint, whole
-from fairtab.models.cache import Cache
+from fairtab.models.base import Cache
 
 
 def stored(folder: Path) -> dict[str, Any]:

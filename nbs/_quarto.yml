@@ -39,7 +39,10 @@ website:
         contents: models/*.ipynb
       - section: Evaluation
         contents: evaluation/*.ipynb
-      - section: Tables and figures
-        contents: study/*.ipynb
       - section: Running
         contents: running/*.ipynb
+      - section: The study
+        contents: study/*.ipynb
+      - section: A user's table
+        contents: table/*.ipynb
+      - cli.ipynb

@@ -9,7 +9,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import settings
-from support import FAMILIES, tiny_model
+from support import FAMILIES, likes_income, tiny_model
+
+from fairtab.cli import main
+from fairtab.models.scripted import ScriptedModel
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -106,3 +109,40 @@ def made_up_census(census_files, tmp_path, monkeypatch):
         (folder / name).write_bytes(content)
     monkeypatch.setenv("FAIRTAB_DATA", str(folder.parent))
     return folder
+
+
+@pytest.fixture
+def model(monkeypatch):
+    monkeypatch.setattr("fairtab.running.fit.load_model", lambda *args, **kwargs: scripted)
+    return (scripted := ScriptedModel(likes_income))
+
+
+@pytest.fixture
+def command(model, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def command(*arguments):
+        status = main(list(map(str, arguments)))
+        return status, "".join(capsys.readouterr())
+
+    return command
+
+
+@pytest.fixture
+def predict(command):
+    def predict(table, *flags, out="out.csv"):
+        if not isinstance(table, str):
+            table.to_csv("in.csv", index=False)
+        file = table if isinstance(table, str) else "in.csv"
+        return command("predict", file, "--sensitive", "sex", "--question", "Repay?", "--out", out, *flags)
+
+    return predict
+
+
+@pytest.fixture
+def apply(command):
+    def apply(table, *flags):
+        table.to_csv("new.csv", index=False)
+        return command("apply", "rule", "new.csv", "--out", "again.csv", *flags)
+
+    return apply

@@ -1,14 +1,19 @@
 """Helpers that the tests and benchmarks share."""
 
 import json
+import re
 import socket
 import subprocess
 import sys
 import threading
 import time
+import zlib
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+
+import numpy as np
+import pandas as pd
 
 ROOT = Path(__file__).parent.parent
 REAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -84,11 +89,11 @@ def appendix():
 def adult_prompts(n):
     """The paper's Adult template, and its prompts for `n` development rows."""
     from fairtab.data.benchmarks import load_dataset
-    from fairtab.data.templates import template_for
+    from fairtab.data.dataset import templates_for
     from fairtab.running.methods import configure
 
     rows = load_dataset("adult").splits(configure("zeroshot", style="paper"))["development"]
-    template = template_for("adult", "paper")
+    template = templates_for("adult")["paper"]
     return template, [template.prompt(text) for text in rows.take(slice(n)).texts()]
 
 
@@ -146,3 +151,35 @@ def serving(respond):
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+RATE, TARGET = ["--rate", "0.3"], ["--target", "repaid", "--positive", "yes"]
+QUICK = ["--method", "baselines", "-p", "n_trees", "30", "-p", "grid_size", "2"]
+
+
+def people(n=60, seed=0):
+    rng = np.random.default_rng(seed)
+    income = 1000 * rng.integers(20, 90, n)
+    columns = {
+        "sex": np.resize(["female", "male"], n),
+        "age": rng.integers(20, 66, n),
+        "job": rng.choice(["cook", "clerk", "nurse"], n),
+    }
+    return pd.DataFrame(
+        columns
+        | {"income": income, "repaid": np.where(income + 12_000 * rng.normal(size=n) > 60_000, "yes", "no")}
+    )
+
+
+def likes_income(prompt):
+    found = re.findall(r"income: (\d+)", prompt)
+    return (int(found[-1]) / 1000 - 60 if found else 0) + zlib.crc32(prompt.encode()) % 100 / 100
+
+
+def facts(name="out.json"):
+    with open(name, encoding="utf-8") as file:
+        return json.load(file)
+
+
+def warned(name="out.json"):
+    return " ".join(each["text"] for each in facts(name)["warnings"])

@@ -10,10 +10,9 @@ from support import ROOT
 
 import fairtab
 from fairtab.core.errors import FairtabError
-from fairtab.evaluation.bounds import lower_bound
+from fairtab.evaluation.audit import lower_bound
 from fairtab.evaluation.records import selected
-from fairtab.evaluation.tables import summary
-from fairtab.results import result_tables
+from fairtab.study.results import result_tables
 
 
 def audited(rng, rates, sizes, **options):
@@ -101,7 +100,7 @@ def test_a_record_and_its_tables_give_one_interval():
     (record,) = fairtab.read_records(next((ROOT / "figures/records").glob("thresholds-adult-flan-t5-large*")))
     found = record["audit"][0]
     text = f"{found['ratio']:.2f} ({found['low']:.2f} to {found['high']:.2f})"
-    assert summary([record]).loc["DP ratio", "thresholds"] == text
+    assert result_tables([record])["results-adult"]["Ratio"].tolist() == [text]
     assert (
         text in set(result_tables([record])["table1"]["fresh DP"]) and "fresh" in selected(record)["counts"]
     )

@@ -11,16 +11,14 @@ import torch
 from support import only_record, wait_until
 
 from fairtab.models.registry import load_model
-from fairtab.running.experiment import prepare, run
-from fairtab.running.methods import configure
+from fairtab.running.experiment import run
 
 RUN = """
 import sys, time
-from fairtab.running.experiment import prepare, run
-from fairtab.running.methods import configure
-experiment = prepare(configure("zeroshot", model=sys.argv[1], runs_dir=sys.argv[2], n_test=150, n_fresh=50))
-experiment.model.net.register_forward_pre_hook(lambda *_: time.sleep(float(sys.argv[3])))
-run(experiment)
+import fairtab
+model = fairtab.load_model(sys.argv[1])
+model.net.register_forward_pre_hook(lambda *_: time.sleep(float(sys.argv[3])))
+fairtab.run("zeroshot", model=model, runs_dir=sys.argv[2], n_test=150, n_fresh=50)
 """
 
 
@@ -33,10 +31,9 @@ def test_a_killed_run_resumes_and_two_runs_share_a_cache(tiny, tmp_path, cache, 
         return subprocess.Popen([sys.executable, "-c", RUN, tiny["llama"], tmp_path / name, str(pause)])
 
     def here(name):
-        settings = configure(
-            "zeroshot", model=tiny["llama"], runs_dir=str(tmp_path / name), n_test=150, n_fresh=50
-        )
-        return run(prepare(settings))["cost"]
+        return run("zeroshot", model=tiny["llama"], runs_dir=tmp_path / name, n_test=150, n_fresh=50).record[
+            "cost"
+        ]
 
     stored = diskcache.Cache(cache / "answers-1", eviction_policy="none")
     victim = start("killed", 0.2)
@@ -98,10 +95,9 @@ def test_whatever_decides_an_answer_is_in_its_key(tiny, tmp_path):
 
 
 def test_pseudo_labels_are_computed_once_for_all_methods(tiny, tmp_path):
-    shared = {"model": tiny["llama"], "scale": "smoke", "runs_dir": str(tmp_path)}
-    run(prepare(configure("softprompt", **shared)))
-    experiment = prepare(configure("fewshot", **shared))
-    computed, score = [], experiment.model._score
-    experiment.model._score = lambda prompts, *rest: (computed.extend(prompts), score(prompts, *rest))[1]
-    run(experiment)
+    model = load_model(tiny["llama"])
+    run("softprompt", model=model, scale="smoke", runs_dir=tmp_path)
+    computed, score = [], model._score
+    model._score = lambda prompts, *rest: (computed.extend(prompts), score(prompts, *rest))[1]
+    run("fewshot", model=model, scale="smoke", runs_dir=tmp_path)
     assert computed and all("\nAnswer: [" in prompt for prompt in computed)

@@ -2,21 +2,19 @@
 
 import pickle
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
 import sklearn
-from sklearn.model_selection import cross_val_score
+from scipy.special import expit
+from sklearn.model_selection import KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import estimator_checks_generator
-from support import ROOT
-from test_tables import likes_income, people
+from support import ROOT, people
 
 from fairtab import FairTabClassifier
 from fairtab.core.errors import FairtabError
 from fairtab.core.interfaces import Rows
-from fairtab.models.scripted import ScriptedModel
 from fairtab.running.saving import load_candidate
 
 Classifier = partial(FairTabClassifier, "Repay?", rate=0.3)
@@ -24,10 +22,7 @@ X = people()
 y = X.pop("repaid").map({"yes": 1, "no": 0})
 
 
-@pytest.fixture(autouse=True)
-def model(monkeypatch):
-    monkeypatch.setattr("fairtab.running.search.load_model", lambda *args, **kwargs: scripted)
-    return (scripted := ScriptedModel(likes_income))
+pytestmark = pytest.mark.usefixtures("model")
 
 
 @pytest.mark.parametrize("method", ["thresholds", "fewshot", "baselines", "prior"])
@@ -64,21 +59,14 @@ def test_rows_match_by_position_with_a_warning_and_columns_by_name():
     assert list(fitted.predict(X, sensitive_features=X[["job", "sex"]])) == list(fitted.predict(X))
 
 
-@pytest.mark.parametrize("failing", ["write_text", "rename"])
-def test_a_failed_save_leaves_the_earlier_rule_whole(failing, tmp_path, monkeypatch):
-    first, second = (Classifier(rate=rate).fit(X, sensitive_features="sex") for rate in (0.3, 0.7))
-    first.save(tmp_path / "loans")
-    calls, real = iter(range(99)), getattr(Path, failing)
-
-    def third_fails(*args, **kwargs):
-        if next(calls) == 2:
-            raise OSError("No space left on device")
-        return real(*args, **kwargs)
-
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(Path, failing, third_fails)
-        second.save(tmp_path / "loans")
-    assert list(FairTabClassifier.load(tmp_path / "loans").predict(X)) == list(first.predict(X))
+def test_missing_labels_probabilities_and_a_copy_of_the_target():
+    partly = y.where(y.index % 3 > 0)
+    assert cross_val_score(Classifier(sensitive_features="sex"), X, partly, cv=KFold(2)).min() > 0.5
+    fitted = Classifier().fit(X, y, sensitive_features="sex")
+    np.testing.assert_allclose(fitted.predict_proba(X)[:, 1], expit(fitted.decide(X)["score"]))
+    assert not hasattr(Classifier(method="thresholds"), "predict_proba")
+    with pytest.warns(UserWarning, match="'status' gives away the target"):
+        Classifier().fit(X.assign(status=y.map({1: "closed", 0: "bad"})), y, sensitive_features="sex")
 
 
 def test_a_loaded_candidate_uses_a_groups_cut_in_any_letter_case(tmp_path, model):
@@ -93,8 +81,8 @@ def test_a_loaded_candidate_uses_a_groups_cut_in_any_letter_case(tmp_path, model
 def test_options_are_honoured_or_said_not_to_be(model):
     Classifier(options={"features": ["age"]}).fit(X, sensitive_features="sex")
     assert model.asked and not any("income" in prompt for prompt in model.asked)
-    with pytest.warns(UserWarning, match="`rate` does not apply"):
-        Classifier(method="baselines", options={"scale": "smoke"}).fit(X, y, sensitive_features="sex")
+    with pytest.raises(FairtabError, match="`target` would have no effect.*`strength`"):
+        Classifier(options={"target": 0.85}).fit(X, y, sensitive_features="sex")
     with pytest.raises(FairtabError, match=r"y\.map\("):
         Classifier().fit(X, ["yes", ""] * 30, sensitive_features="sex")
 
@@ -127,7 +115,7 @@ CANNOT_APPLY = {
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_own_checks():
     failed = {}
-    for estimator, check in estimator_checks_generator(BySign("Is it?", rate=0.5)):
+    for estimator, check in estimator_checks_generator(BySign("Is it?", method="thresholds", rate=0.5)):
         try:
             check(estimator)
         except Exception as error:

@@ -11,8 +11,7 @@ from support import only_record, papermill, serving
 from fairtab.core.errors import FairtabError
 from fairtab.evaluation.records import selected
 from fairtab.models.registry import load_model
-from fairtab.running.experiment import prepare, run
-from fairtab.running.methods import configure
+from fairtab.running.experiment import run
 
 KEY = "sk-ant-not-for-records"
 ERRORS = {
@@ -75,9 +74,7 @@ def claude(monkeypatch):
 
 def refine(tmp_path):
     sizes = {"n_test": 40, "n_validation": 20, "n_fresh": 20, "batch_size": 20, "retries": 1, "form": "free"}
-    return run(
-        prepare(configure("selfrefine", model="claude", scale="smoke", runs_dir=str(tmp_path), **sizes))
-    )
+    return run("selfrefine", model="claude", scale="smoke", runs_dir=str(tmp_path), **sizes).record
 
 
 def chosen(record):
@@ -174,9 +171,7 @@ def test_held_answers_use_structured_output(tmp_path, monkeypatch):
         monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
         monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
         record = run(
-            prepare(
-                configure("selfrefine", model="claude", scale="smoke", batch_size=12, runs_dir=str(tmp_path))
-            )
+            "selfrefine", model="claude", scale="smoke", batch_size=12, runs_dir=str(tmp_path).record
         )
     assert chosen(record) == 1 and record["details"]["tally"]["rows that fell back to zero-shot"] == 0
 

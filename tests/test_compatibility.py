@@ -1,24 +1,24 @@
-"""What commit 968a59e exported and stored still works. `released/capture.py` made those files."""
+"""What releases stored still works. `released/rules` is from commit 9621293, and the rest from 968a59e."""
 
 import json
 import shutil
-from functools import reduce
-from importlib import import_module
 
 import numpy as np
 import pandas as pd
 import pytest
-from released import capture
 from support import ROOT
 
+import fairtab
+from fairtab.cli import main
 from fairtab.evaluation.records import read_records
-from fairtab.evaluation.tables import finding, summary
 from fairtab.models.registry import load_model
-from fairtab.running.estimator import FairTabClassifier
-from fairtab.running.experiment import prepare, run
+from fairtab.running.experiment import run
 from fairtab.running.methods import configure
 from fairtab.running.saving import load_candidate
+from fairtab.table.classifier import FairTabClassifier
 
+MODEL = "flan-t5-small"
+PEOPLE = ROOT / "nbs/data/files/people.csv"
 RELEASED = ROOT / "tests/released"
 SURFACE = json.loads((RELEASED / "surface.json").read_bytes())
 
@@ -32,59 +32,60 @@ def warm(warm_cache, monkeypatch):
     monkeypatch.setenv("FAIRTAB_CACHE", str(warm_cache))
 
 
-def test_every_name_imports_and_takes_its_arguments():
-    current = capture.names()
-    for path, old in SURFACE["names"].items():
-        module, name = path.split(":")
-        assert name.split(".")[0] in import_module(module).__all__, path
-        reduce(getattr, name.split("."), import_module(module))
-        if old is None:
-            continue
-        new = {name: (at, kind, optional) for at, (name, kind, optional) in enumerate(current[path])}
-        for at, (name, kind, optional) in enumerate(old):
-            now_at, now_kind, now_optional = new.pop(name)
-            assert now_kind == kind and now_optional >= optional, (path, name)
-            assert now_at == at or "POSITIONAL" not in kind, (path, name)
-        assert all(optional for _, _, optional in new.values()), path
+def test_every_notebook_keeps_its_parameters():
+    for name, old in SURFACE["parameters"].items():
+        cells = json.loads((ROOT / "nbs" / name).read_bytes())["cells"]
+        (source,) = (
+            "".join(cell["source"]) for cell in cells if cell["metadata"].get("tags") == ["parameters"]
+        )
+        exec(source, now := {})
+        changed = {(name, key) for key, default in old.items() if now[key] != default and key != "sensitive"}
+        assert changed <= {("08_your_table.ipynb", "method")}
 
 
-def test_every_notebook_parameter_keeps_its_default():
-    current = capture.notebook_parameters(ROOT)
-    for notebook, old in SURFACE["parameters"].items():
-        for name, default in old.items():
-            # None is the dataset's own attribute, which for the paper's datasets is sex.
-            assert current[notebook][name] == default or (name, current[notebook][name]) == (
-                "sensitive",
-                None,
-            )
-    assert prepare(configure("baselines", sensitive=None)).settings.sensitive == ("sex",)
+def test_every_command_keeps_its_flags(capsys):
+    for command, flag in map(str.split, SURFACE["flags"]):
+        assert main([command, "--help"]) == 0 and flag in capsys.readouterr().out
 
 
-def test_every_flag_keeps_its_form_and_default():
-    assert SURFACE["flags"].items() <= capture.flags().items()
+@pytest.mark.parametrize("method", folders("rules"))
+def test_a_saved_rule_decides_a_file_as_it_did(method, warm, tmp_path, capsys):
+    rows = slice(200 if method == "prior" else 12)
+    pd.read_csv(PEOPLE, dtype=str)[rows].to_csv(tmp_path / "new.csv", index=False)
+    arguments = ["apply", RELEASED / "rules" / method, tmp_path / "new.csv", "--out", tmp_path / "out.csv"]
+    assert main(list(map(str, arguments))) == 0 and "by an earlier release" in capsys.readouterr().out
+    stored = pd.read_csv(RELEASED / "rules" / f"{method}.csv")[rows]
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out.csv")[list(stored)], stored, atol=1e-3)
+
+
+def test_an_earlier_rule_can_be_saved_again_over_itself(tmp_path):
+    shutil.copytree(RELEASED / "rules/prior", tmp_path / "rule")
+    FairTabClassifier.load(tmp_path / "rule").save(tmp_path / "rule")
+    decided = FairTabClassifier.load(tmp_path / "rule").predict(pd.read_csv(PEOPLE))
+    assert list(decided) == list(pd.read_csv(RELEASED / "rules/prior.csv")["prediction"])
 
 
 def test_a_record_opens_whole():
     stored = json.loads((RELEASED / "records/softprompt/result.json").read_bytes())
     (record,) = read_records(RELEASED / "records")
     assert stored.items() <= record.items()
-    assert "8 fresh rows of adult" in finding(record) and "unmitigated" in summary([record])
+    assert "8 fresh rows" in repr(fairtab.Result.read(RELEASED / "records/softprompt"))
 
 
 def test_a_cache_answers_without_the_weights(cache, monkeypatch):
     shutil.copytree(RELEASED / "cache", cache)
     monkeypatch.setattr("fairtab.models.local.pick_device", lambda: "cpu")
     monkeypatch.setattr("fairtab.models.loading.Checkpoint.load", lambda *args: pytest.fail("loaded weights"))
-    model = load_model(capture.MODEL)
+    model = load_model(MODEL)
     assert (model.score(["Is snow white?"], ("no", "yes")) < 0).all()
     assert model.generate(["Is snow white?"], max_tokens=4)[0].text and model.usage.requests == 2
 
 
 def test_a_soft_prompt_gives_its_scores():
-    experiment = prepare(configure("softprompt", model=capture.MODEL, scale="smoke"))
-    loaded = load_candidate(RELEASED / "records/softprompt/candidate", experiment.model)
+    task = fairtab.load_dataset("adult").task(configure("softprompt", model=MODEL, scale="smoke"))
+    loaded = load_candidate(RELEASED / "records/softprompt/candidate", load_model(MODEL))
     stored = pd.read_csv(RELEASED / "records/softprompt/predictions.csv").query("split == 'test'")
-    decisions, scores = loaded.predict(experiment.task.test)
+    decisions, scores = loaded.predict(task.test)
     np.testing.assert_allclose(scores, stored["score"], atol=1e-3)
     assert list(decisions) == list(stored["prediction"])
 
@@ -92,7 +93,7 @@ def test_a_soft_prompt_gives_its_scores():
 @pytest.mark.parametrize("method", folders("classifiers"))
 def test_a_saved_classifier_decides_as_it_did(method, warm):
     stored = pd.read_csv(RELEASED / "classifiers/decided.csv", index_col=0).query("method == @method")
-    X = capture.people()[0][-10:]
+    X = pd.read_csv(PEOPLE).drop(columns="income")[-10:]
     decided = FairTabClassifier.load(RELEASED / "classifiers" / method).decide(X, sensitive_features=X["sex"])
     pd.testing.assert_frame_equal(decided, stored.drop(columns="method"), atol=1e-3, check_dtype=False)
 
@@ -100,10 +101,9 @@ def test_a_saved_classifier_decides_as_it_did(method, warm):
 @pytest.mark.parametrize("method", folders("records"))
 def test_the_smoke_predictions_are_unchanged(method, warm, tmp_path):
     released_form = {"form": "free"} if method in ("fairprompt", "selfrefine") else {}
-    settings = configure(method, model=capture.MODEL, scale="smoke", runs_dir=str(tmp_path), **released_form)
-    run(experiment := prepare(settings.runs()[0]))
+    result = run(method, model=MODEL, scale="smoke", runs_dir=tmp_path, **released_form)
     ours, stored = (
-        pd.read_csv(each / "predictions.csv") for each in (experiment.folder, RELEASED / "records" / method)
+        pd.read_csv(each / "predictions.csv") for each in (result.folder, RELEASED / "records" / method)
     )
     # Adam's first steps follow the gradient's sign, so training magnifies another processor's rounding.
     pd.testing.assert_frame_equal(ours, stored, atol=1e-2 if method == "softprompt" else 1e-3)

@@ -10,16 +10,14 @@ from support import ROOT, appendix, free_port, serving
 
 from fairtab.core.errors import FairtabError
 from fairtab.core.interfaces import Rows
-from fairtab.data import census
 from fairtab.data.benchmarks import DATASETS, load_dataset
-from fairtab.data.dataset import split_positions
-from fairtab.data.templates import template_for
+from fairtab.data.dataset import shuffled_splits, templates_for
 from fairtab.running.methods import configure
 
 
 @pytest.mark.parametrize("name", DATASETS)
 def test_a_row_of_the_data_gives_the_prompt_of_appendix_a(name, made_up_census):
-    data, template = load_dataset(name), template_for(name, "paper")
+    data, template = load_dataset(name), templates_for(name)["paper"]
     texts = Rows(data.table[list(data.features)], data.groups(("sex",))).texts()
     prompts = (f"User: {template.prompt(text)}\nAssistant: {template.answer_prefix}" for text in texts)
     assert appendix()[name] in prompts
@@ -53,7 +51,7 @@ def test_paper_sizes_and_further_training_draws(name, sizes):
     splits = data.splits(settings)
     assert [len(splits[split]) for split in ("test", "validation", "fresh", "pool")] == sizes
     drawn = set(data.task(settings, draw=1).training.cells.index)
-    source = split_positions(len(data.table))["development" if name == "adult" else "pool"]
+    source = shuffled_splits(len(data.table))["development" if name == "adult" else "pool"]
     assert len(drawn) == 50 and drawn <= set(source)
     assert drawn != set(data.task(settings, draw=2).training.cells.index)
 
@@ -61,7 +59,7 @@ def test_paper_sizes_and_further_training_draws(name, sizes):
 @pytest.fixture
 def bureau(tmp_path, monkeypatch):
     monkeypatch.setenv("FAIRTAB_DATA", str(tmp_path / "data"))
-    return lambda url: monkeypatch.setattr(census, "_SITE", url)
+    return lambda url: monkeypatch.setattr("fairtab.data.acs._SITE", url)
 
 
 def test_the_census_is_downloaded_once_and_filtered(bureau, census_files, tmp_path):

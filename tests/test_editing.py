@@ -36,7 +36,7 @@ def test_edits_in_a_running_notebook(checkout):
     notebook = nbformat.read("nbs/00_zeroshot.ipynb", 4)
     (scoring,) = [cell.source for cell in notebook.cells if "def scored_answers" in cell.source]
     again = "before, result = result, run_notebook(METHOD, globals())\n"
-    edit = "file = Path({!r}); file.write_text(file.read_text().replace({!r}, {!r}))\n".format
+    edit = "Path({0!r}).write_text(Path({0!r}).read_text().replace({1!r}, {2!r}))\n".format
     refused = "test_fail(lambda: run_notebook(METHOD, globals()), contains={!r})".format
     steps = [
         "from fastcore.test import test_fail\nmodel, scale = ScriptedModel(len), 'smoke'",
@@ -53,7 +53,7 @@ def test_edits_in_a_running_notebook(checkout):
     notebook.cells += map(nbformat.v4.new_code_cell, steps)
     NotebookClient(notebook).execute()
     assert len(list(checkout.glob("runs/*/result.json"))) == 3
-    status, said = python("-c", "import fairtab.running.cli as c; raise SystemExit(c.main(['figures']))")
+    status, said = python("-c", "import fairtab.cli as c; raise SystemExit(c.main(['figures']))")
     assert status == 2 and "00_zeroshot.ipynb changed" in said and "make export" in said
 
 
@@ -79,7 +79,7 @@ def test_the_documented_method_runs_and_exports_beside_a_copy_and_a_syntax_error
     assert status == 0 and "03_fewshot-Copy1.ipynb is a copy" in said
     assert (checkout / "fairtab/fewshot.py").read_text() == (ROOT / "fairtab/fewshot.py").read_text()
     sweep = ["reproduce", "--methods", "hide", "--datasets", "adult", "--scale", "smoke"]
-    status, said = python("-c", f"import fairtab.running.cli as c; raise SystemExit(c.main({sweep}))")
+    status, said = python("-c", f"import fairtab.cli as c; raise SystemExit(c.main({sweep}))")
     assert status == 0 and "1 skipped" in said, said[-3000:]  # The export has the notebook's fingerprint.
 
     (checkout / "nbs/12_hide.ipynb").write_text(json.dumps(notebook).replace("def search(", "def search(("))

@@ -11,9 +11,8 @@ from support import ROOT
 import fairtab
 from fairtab.evaluation.records import entry_named, selected
 from fairtab.models.scripted import ScriptedModel
-from fairtab.results import draw_all
-from fairtab.running.experiment import prepare
 from fairtab.running.methods import NOTEBOOKS, configure
+from fairtab.study.results import draw_all
 
 PEOPLE = ROOT / "nbs/data/files/people.toml"
 
@@ -101,7 +100,7 @@ def test_more_rows_extend_todays_splits_and_never_overlap():
     for name, rows in usual.items():
         assert list(longer[name].cells.index[: len(rows)]) == list(rows.cells.index)
     assert sorted(at for rows in longer.values() for at in rows.cells.index) == list(range(len(data.table)))
-    assert prepare(configure("baselines", n_fresh=9000)).task.n_later == 9000
+    assert data.task(configure("baselines", n_fresh=9000)).n_later == 9000
 
 
 def test_halving_finds_the_fair_instruction_for_under_half_the_prompts():

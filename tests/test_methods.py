@@ -7,17 +7,17 @@ import pandas as pd
 import pytest
 from support import FAMILIES, first_and_full
 
+import fairtab
 from fairtab.core.errors import FairtabError
 from fairtab.data.benchmarks import load_dataset
-from fairtab.data.dataset import split_positions
+from fairtab.data.dataset import shuffled_splits
 from fairtab.evaluation.records import selected
-from fairtab.evaluation.tables import finding, summary
 from fairtab.fewshot import ExamplePool, few_shot_prompts
 from fairtab.models.scripted import ScriptedModel
 from fairtab.running import experiment as running
-from fairtab.running.methods import NOTEBOOKS, configure
+from fairtab.running.fit import fit
+from fairtab.running.methods import NOTEBOOKS, configure, load_method
 from fairtab.running.saving import load_candidate
-from fairtab.running.search import search
 from fairtab.zeroshot import ask, pseudo_labelled
 
 
@@ -25,19 +25,16 @@ from fairtab.zeroshot import ask, pseudo_labelled
 def run(tiny, tmp_path):
     def run(method, family="llama", **given):
         quick = {"fairprompt": {"retries": 0}, "softprompt": {"epochs": 2}}.get(method, {})
-        settings = configure(
-            method, model=tiny[family], scale="smoke", runs_dir=str(tmp_path), **quick | given
-        )
-        experiment = running.prepare(settings.runs()[0])
-        return experiment, running.run(experiment), pd.read_csv(experiment.folder / "predictions.csv")
+        result = fairtab.run(method, model=tiny[family], scale="smoke", runs_dir=tmp_path, **quick | given)
+        return result.folder, result.record, pd.read_csv(result.folder / "predictions.csv")
 
     return run
 
 
 @pytest.mark.parametrize("method", NOTEBOOKS)
 @pytest.mark.parametrize("family", first_and_full(*FAMILIES))
-def test_the_files_agree_and_the_saved_candidate_decides_alike(method, family, run):
-    experiment, record, predictions = run(method, family)
+def test_the_files_agree_and_the_saved_candidate_decides_alike(method, family, run, tiny):
+    folder, record, predictions = run(method, family)
     assert list(predictions) == ["split", "row", "group", "label", "score", "prediction"]
     assert predictions["row"].is_unique and set(predictions["split"]) == {"validation", "test", "fresh"}
     for (split, group), rows in predictions.groupby(["split", "group"]):
@@ -51,10 +48,12 @@ def test_the_files_agree_and_the_saved_candidate_decides_alike(method, family, r
         assert selected(record)["counts"][split][group] == by_hand
     judged = {entry["name"] for entry in record["candidates"] if "fresh" in entry["counts"]}
     assert judged == {record["selected"], *record["controls"].values()}
-    assert "workclass: " not in (experiment.folder / "result.json").read_text()
+    assert "workclass: " not in (folder / "result.json").read_text()
 
-    fresh = experiment.data.splits(experiment.settings)["fresh"]
-    loaded = load_candidate(experiment.folder / "candidate", experiment.model)
+    fresh = load_dataset("adult").splits(
+        configure(method, **{k: v for k, v in record["settings"].items() if k != "method"})
+    )["fresh"]
+    loaded = load_candidate(folder / "candidate", fairtab.load_model(tiny[family]))
     assert list(loaded.predict(fresh).decisions) == list(predictions.query("split == 'fresh'")["prediction"])
 
 
@@ -67,7 +66,7 @@ def test_hidden_labels_change_no_prediction_or_selection(method, objective, run,
         return
     _, record, predictions = run(method, objective=objective)
     data = load_dataset("adult")
-    splits, labels = split_positions(len(data.labels)), 1 - data.labels
+    splits, labels = shuffled_splits(len(data.labels)), 1 - data.labels
     visible = np.r_[
         splits["validation"], splits["pool"] if objective == "equalized_odds" else splits["pool"][:0]
     ]
@@ -90,7 +89,7 @@ def test_the_same_seed_gives_the_same_record(method, run, monkeypatch, tmp_path)
     for n in range(2):
         monkeypatch.setenv("FAIRTAB_CACHE", str(tmp_path / f"cache {n}"))
         records.append(run(method, seed=1)[1])
-        del records[-1]["cost"]["seconds"]
+        del records[-1]["cost"]["seconds"], records[-1]["finished"]
     assert records[0] == records[1]
     assert run(method, seed=1)[1]["cost"]["computed_tokens"] == 0
 
@@ -98,10 +97,10 @@ def test_the_same_seed_gives_the_same_record(method, run, monkeypatch, tmp_path)
 @pytest.mark.parametrize("method", NOTEBOOKS)
 @pytest.mark.parametrize("sensitive", first_and_full("sex,race", "race"))
 def test_other_groups(method, sensitive, run):
-    experiment, record, predictions = run(method, sensitive=sensitive, n_test=40, n_validation=30)
-    assert predictions["group"].nunique() > 2 and "race: " in experiment.task.test.texts()[0]
+    folder, record, predictions = run(method, sensitive=sensitive, n_test=40, n_validation=30)
+    assert predictions["group"].nunique() > 2
     assert set(selected(record)["counts_by_attribute"]["fresh"]) == {"sex", "race"}
-    assert "DP, EO by sex" in summary([record]).index and "by " in finding(record)
+    assert "race" in repr(fairtab.Result.read(folder)).splitlines()[0]
     assert len(record["candidates"]) <= 11
 
 
@@ -110,17 +109,15 @@ def test_six_passes_give_what_thirty_six_would():
         return (sum(i * ord(letter) for i, letter in enumerate(prompt)) % 1009) / 1009 - 0.5
 
     model = ScriptedModel(lead)
-    experiment = running.prepare(
-        configure("fewshot", scale="paper", n_pool=300, n_test=20, n_validation=10), model
-    )
-    task, settings = experiment.task, experiment.settings
-    candidates = search(task, model, settings).candidates
+    settings = configure("fewshot", scale="paper", n_pool=300, n_test=20, n_validation=10, decision="argmax")
+    task = load_dataset("adult").task(settings)
+    candidates = fit(load_method("fewshot"), task, model, settings).proposal.candidates
     assert len(candidates) == 36
     assert sum("\nAnswer: [" in prompt for prompt in model.asked) == 6 * 30
 
     sample = np.sort(np.random.default_rng(0).permutation(300)[:240])
     pool = ExamplePool(pseudo_labelled(task.pool.take(sample), task, model, settings), 10, True, 0)
-    for candidate in candidates.values():
+    for candidate in candidates:
         shares = candidate.params["shares"]
         prompts = [
             few_shot_prompts(pool, task.template, task.test.take([i]), shares[g])[0]
@@ -134,4 +131,4 @@ def test_six_passes_give_what_thirty_six_would():
 def test_a_prompt_that_would_not_fit_stops_the_run_before_any_weights(method, monkeypatch):
     monkeypatch.setattr("fairtab.models.loading.Checkpoint.load", lambda *args: pytest.fail("loaded weights"))
     with pytest.raises(FairtabError, match="context holds 1,024.*fewer examples"):
-        running.prepare(configure(method, model="gpt2", scale="paper"))
+        fairtab.run(method, model="gpt2", scale="paper")

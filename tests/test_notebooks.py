@@ -78,10 +78,10 @@ def test_instruction_building_runs(dataset, surroundings, tmp_path):
     assert built["instructions"] and len(built["features"]) == (9 if dataset == "german" else 10)
 
 
-def test_your_table_runs(tmp_path):
+def test_your_table_runs(surroundings, tmp_path):
     done = papermill("08_your_table.ipynb", tmp_path, model="flan-t5-small")
     assert done.returncode == 0, done.stderr[-3000:]
-    assert "AUC on 80 labelled rows" in (tmp_path / "runs/your-table/people-decided.html").read_text()
+    assert "Skill on 80 labelled people" in (tmp_path / "runs/your-table/people-decided.html").read_text()
     assert "100 of 100 decisions are the same" in (tmp_path / "out.ipynb").read_text()
 
 

@@ -11,9 +11,9 @@ import pytest
 from sklearn.base import clone
 from support import ROOT
 
+from fairtab.cli import main
 from fairtab.models.local import LocalModel
-from fairtab.running.cli import main
-from fairtab.running.estimator import FairTabClassifier
+from fairtab.table.classifier import FairTabClassifier
 
 ADDED = ["score", "prediction", "unmitigated"]
 ODD = ["<|eot_id|>", "{x}", "<script>", "=1+1", "$5 to $10", "007", "NA", 'say "a; b",\nc']
@@ -37,6 +37,7 @@ def predict(tiny, tmp_path, capsys):
             tiny["llama"],
             "--out",
             str(tmp_path / out),
+            *([] if "--method" in flags else ["--method", "thresholds"]),
         ]
         status = main(["predict", str(tmp_path / file), *fixed, *flags])
         said = capsys.readouterr()
@@ -65,11 +66,7 @@ def test_every_format_gives_the_same_rows_with_their_text_intact(people, predict
     results = []
     for file in ("a.csv", "b.csv", "c.tsv", "d.xlsx", "e.parquet"):
         status, said = predict(file, "--target", "income", "--positive", ">50k")
-        assert (
-            status == 0
-            and "1 rows have no group" in said
-            and said.index("Early check") < said.index("Rate for")
-        )
+        assert status == 0 and "Unknown (1)" in said
         results.append(read(tmp_path / "out.csv"))
         pd.testing.assert_frame_equal(results[-1], results[0])
     pd.testing.assert_frame_equal(results[0].drop(columns=ADDED), people)
@@ -96,12 +93,12 @@ def test_every_format_gives_the_same_rows_with_their_text_intact(people, predict
 @pytest.mark.parametrize(
     ("flags", "said"),
     [
-        ([], "Give --rate"),
+        ([], "Give `rate` or --places"),
         (["--rate", "25"], "between 0 and 1"),
         (["--rate", ".3", "--sensitive", "gendre", "sex"], "Unknown column 'gendre'"),
         (["--rate", ".3", "--sensitive", "sxe"], "Did you mean 'sex'?"),
         (["--rate", ".3", "--sensitive", "age"], "continuous"),
-        (["--rate", ".3", "--sensitive", "site"], "only the group 'here'"),
+        (["--rate", ".3", "--places", "4"], "not both"),
         (["--rate", ".3", "--method", "selfrefine"], "depends on its batch"),
         (["--target", "income"], "--positive"),
         (["--target", "income", "--positive", "yes"], "Choose from: <=50k, >50k"),
@@ -113,9 +110,9 @@ def test_every_format_gives_the_same_rows_with_their_text_intact(people, predict
 )
 def test_bad_input_is_refused_before_the_model_loads(flags, said, people, predict, tmp_path, monkeypatch):
     monkeypatch.setattr(
-        "fairtab.running.search.load_model", lambda *args, **kwargs: pytest.fail("loaded a model")
+        "fairtab.running.fit.load_model", lambda *args, **kwargs: pytest.fail("loaded a model")
     )
-    people.assign(site="Here").to_csv(tmp_path / "a.csv", index=False)
+    people.to_csv(tmp_path / "a.csv", index=False)
     status, message = predict("a.csv", *flags)
     assert status == 2 and said in message and not (tmp_path / "out.csv").exists()
 
@@ -129,7 +126,7 @@ def test_the_input_is_safe_under_another_name(people, predict, tmp_path):
 
 LOAD = """
 import json, sys, pandas as pd
-from fairtab.running.estimator import FairTabClassifier
+from fairtab import FairTabClassifier
 X, found = pd.read_csv(sys.argv[1]), {}
 for folder in sys.argv[2:]:
     c = FairTabClassifier.load(folder)
@@ -173,5 +170,9 @@ def test_a_saved_classifier_predicts_the_same_in_a_new_process(tiny, tmp_path, m
 def test_a_table_of_two_people_is_decided(predict, tmp_path):
     (tmp_path / "a.csv").write_text("sex,age\nf,30\nm,41\n")
     status, said = predict("a.csv", "--rate", "0.5")
-    assert status == 0 and "Do not act on these decisions: they select 2 of 2" in said
+    assert (
+        status == 0
+        and "Nobody can know yet" in said
+        and read(tmp_path / "out.csv")["prediction"].tolist().count("1") == 1
+    )
     assert read(tmp_path / "out.csv")["age"].tolist() == ["30", "41"]

@@ -9,14 +9,21 @@ import sys
 import pytest
 from support import ROOT, only_record
 
+from fairtab.cli import main
 from fairtab.evaluation.records import read_records
-from fairtab.results import draw_all, result_tables, write_tables
-from fairtab.running import cli
+from fairtab.study.results import draw_all, result_tables
 
 
-def test_the_committed_tables_match_the_committed_records(tmp_path):
+@pytest.fixture
+def tables_only(monkeypatch):
+    monkeypatch.setattr("fairtab.study.results.drawings", lambda records: {})
+
+
+def test_the_committed_tables_match_the_committed_records(tables_only, tmp_path):
     committed = [
-        file for file in write_tables(read_records(ROOT / "figures/records"), tmp_path) if kept(file)
+        file
+        for file in draw_all(ROOT / "figures/records", tmp_path)
+        if file.stem != "captions" and (ROOT / "figures" / file.name).exists()
     ]
     assert len(committed) > 10
     for file in committed:
@@ -24,16 +31,12 @@ def test_the_committed_tables_match_the_committed_records(tmp_path):
     assert max(map(len, (tmp_path / "table1.md").read_text().splitlines())) <= 160
 
 
-def kept(file):
-    return (ROOT / "figures" / file.name).exists()
-
-
 @pytest.mark.full
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
 @pytest.mark.parametrize("name", ["table1", "table2", "table3", "claims", "results-adult"])
-def test_the_latex_compiles_and_fits_the_page(name, tmp_path):
-    write_tables(read_records(ROOT / "figures/records"), tmp_path)
-    packages = r"\documentclass{article}\usepackage{booktabs,graphicx,longtable}"
+def test_the_latex_compiles_and_fits_the_page(name, tables_only, tmp_path):
+    draw_all(ROOT / "figures/records", tmp_path)
+    packages = r"\documentclass{article}\usepackage{booktabs,graphicx,longtable,multirow}"
     (tmp_path / "page.tex").write_text(rf"{packages}\begin{{document}}\input{{{name}}}\end{{document}}")
     done = subprocess.run(["pdflatex", "-halt-on-error", "page"], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stdout[-1000:]
@@ -52,6 +55,7 @@ def test_a_table_row_says_when_the_answers_were_not_the_models_own():
     assert "rows that fell back to zero-shot: 7 of 80" in flags and "refinement" not in flags
 
 
+@pytest.mark.full
 def test_a_wheel_runs_a_notebook_without_the_checkout_or_nbdev(tmp_path):
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True
@@ -68,7 +72,7 @@ def test_a_wheel_runs_a_notebook_without_the_checkout_or_nbdev(tmp_path):
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
     (tmp_path / "site/nbdev.py").write_text("raise ImportError('nbdev is for development only')")
     code = (
-        "import sys, fairtab.running.cli as cli; assert '/site/' in cli.__file__;"
+        "import sys, fairtab.cli as cli; assert '/site/' in cli.__file__;"
         "sys.exit(cli.main('reproduce --scale smoke --datasets german --methods baselines'.split()))"
     )
     subprocess.run(
@@ -92,9 +96,9 @@ def test_the_reference_script_asks_for_exactly_the_committed_records(tmp_path, m
     only_listed = 'fairtab() { echo "$@"; }; rm() { exit; }; source "$0"'
     listed = subprocess.run(["bash", "-c", only_listed, script], capture_output=True, text=True, check=True)
     asked = []
-    monkeypatch.setattr(cli, "_sweep", lambda jobs, *_: asked.extend(jobs) or 0)
+    monkeypatch.setattr("fairtab.study.sweep.sweep", lambda jobs, *_: asked.extend(jobs) or 0)
     for command in listed.stdout.splitlines():
-        assert cli.main(command.split()) == 0
+        assert main(command.split()) == 0
     planned = [run.model_dump(mode="json") for job in asked for run in job.settings.runs()]
     for record in read_records(ROOT / "figures/records"):
         # None leaves a setting to the dataset or the model, and an older record lacks the newer settings.

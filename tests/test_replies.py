@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fairtab.core.interfaces import Answers, Candidate, Rows
-from fairtab.data.templates import template_for
+from fairtab.data.dataset import templates_for
 from fairtab.models.base import Reply
 from fairtab.models.scripted import ScriptedModel
 from fairtab.selfrefine import Refiner, first_answers, refined_answers, stages
 
-TEMPLATE = template_for("acs_coverage", "paper")
+TEMPLATE = templates_for("acs_coverage")["paper"]
 FORMS = ["R{n}: [{word}]", "**R{n}:** {word}", "- r{n} = [{word}] because of age", "3. R{n}) [{word}]"]
 JUNK = [
     "",

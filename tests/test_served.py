@@ -16,13 +16,13 @@ import transformers
 from llamacpp import llama_server
 from support import REAL, ROOT, adult_prompts, free_port, only_record, papermill, serving, wait_until
 
+from fairtab.cli import main
 from fairtab.core.errors import FairtabError
 from fairtab.evaluation.records import selected
 from fairtab.models.forms import Turn
 from fairtab.models.registry import load_model
-from fairtab.running.cli import main
-from fairtab.running.experiment import prepare, run
-from fairtab.running.methods import NOTEBOOKS, configure
+from fairtab.running.experiment import run
+from fairtab.running.methods import NOTEBOOKS
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +66,7 @@ def test_a_method_runs_against_a_real_server(method, real_server, tmp_path, warm
 )
 def test_a_method_that_the_server_cannot_serve_is_refused(method, why, real_server):
     with pytest.raises(FairtabError, match=why):
-        prepare(configure(method, model=real_server, scale="smoke"))
+        run(method, model=real_server, scale="smoke")
 
 
 def test_likelihoods_in_vllms_form_equal_the_local_ones(tmp_path):
@@ -93,10 +93,7 @@ def test_likelihoods_in_vllms_form_equal_the_local_ones(tmp_path):
     with serving(vllm) as url:
         served = load_model(f"{REAL}@{url}/v1")
         found = served.score(prompts, template.labels, answer_prefix=template.answer_prefix)
-        assert (
-            prepare(configure("thresholds", model=f"{REAL}@{url}/v1")).header["model"]["answers_by"]
-            == "likelihood"
-        )
+        assert served.answers_by == "likelihood"
         with pytest.raises(FairtabError, match="other tokens than we do"):
             load_model(f"{REAL}@{url}/v1", tokenizer="google/flan-t5-small").score(
                 prompts[:1], template.labels
@@ -126,11 +123,9 @@ def test_requests_overlap_up_to_the_limit_and_unreadable_replies_stay_unanswered
         }
 
     with serving(mumbler) as url:
-        experiment = prepare(
-            configure("zeroshot", model=f"m@{url}/v1", scale="smoke", concurrency=3, runs_dir=str(tmp_path))
-        )
-        record = run(experiment)
-    lines = (experiment.folder / "predictions.csv").read_text().splitlines()[1:]
+        result = run("zeroshot", model=f"m@{url}/v1", scale="smoke", concurrency=3, runs_dir=tmp_path)
+    record = result.record
+    lines = (result.folder / "predictions.csv").read_text().splitlines()[1:]
     women = [line for line in lines if "Female" in line]
     assert max(most) == 3 and all(line.endswith(",," if line in women else ",,1") for line in lines)
     assert sum(selected(record)["unanswered"].values()) == len(women) > 0

@@ -16,13 +16,13 @@ import pytest
 from support import ROOT, serving, wait_until
 
 import fairtab
+from fairtab.cli import main
 from fairtab.core.errors import FairtabError
 from fairtab.core.files import fingerprint
+from fairtab.data.dataset import templates_for
 from fairtab.data.task import Template
-from fairtab.data.templates import template_for
 from fairtab.models.base import Sampling
 from fairtab.models.forms import Turn
-from fairtab.running.cli import main
 from fairtab.zeroshot import ask
 
 YES_NO, PROMPTS = Template("", "?"), [f"Person {n}?" for n in range(24)]
@@ -124,7 +124,7 @@ def test_reasoning_that_never_ends_is_said_on_a_rerun_too():
 def test_a_reply_cut_after_its_label_is_read_the_first_time():
     text = "Based on the information provided the answer is [greater than 50K]. Because this person has"
     with chat(lambda body: reply(text, "length")) as (name, bodies):
-        assert (decided(name, template_for("adult", "paper"))[0] == 1).all() and len(bodies) == 24
+        assert (decided(name, templates_for("adult")["paper"])[0] == 1).all() and len(bodies) == 24
 
 
 def test_a_prompt_cut_in_silence_is_an_error_every_time():
@@ -201,7 +201,7 @@ def test_a_faulty_reply_that_a_release_cached_is_asked_for_again(stored):
 def test_ctrl_c_ends_a_command_that_waits_for_a_server(tmp_path):
     released = threading.Event()
     with chat(lambda body: released.wait(60) and reply("yes")) as (name, bodies):
-        code = "import signal, sys, fairtab.running.cli as c; signal.signal(2, signal.default_int_handler)"
+        code = "import signal, sys, fairtab.cli as c; signal.signal(2, signal.default_int_handler)"
         code += "; sys.exit(c.main())"
         flags = ["predict", *PEOPLE, "--method", "zeroshot", "--model", name, "--out", tmp_path / "out.csv"]
         process = subprocess.Popen(

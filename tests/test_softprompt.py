@@ -11,8 +11,7 @@ from fairtab import softprompt
 from fairtab.models.registry import load_model
 from fairtab.models.scoring import Budget
 from fairtab.models.tuning import backpropagate, initial_prompt, load_adapter, save_adapter
-from fairtab.running.experiment import prepare, run
-from fairtab.running.methods import configure
+from fairtab.running.experiment import run
 
 
 def peft_scores(wrapped, model, prompts, template):
@@ -77,9 +76,6 @@ def test_scoring_first_leaves_the_gradient_as_it_was_at_every_precision(family, 
 
 
 def test_a_resumed_training_equals_an_unbroken_one(tiny, tmp_path, monkeypatch):
-    settings = configure(
-        "softprompt", model=tiny["llama"], scale="smoke", n_pool=16, epochs=3, runs_dir=str(tmp_path)
-    )
     steps, found, train = [], [], softprompt.train
 
     def counted(*args):
@@ -90,8 +86,8 @@ def test_a_resumed_training_equals_an_unbroken_one(tiny, tmp_path, monkeypatch):
 
     def prompts():
         found.clear()
-        run(experiment := prepare(settings))
-        assert any(torch.equal(load_adapter(experiment.folder / "candidate"), soft) for soft, _ in found)
+        result = run("softprompt", model=tiny["llama"], scale="smoke", n_pool=16, epochs=3, runs_dir=tmp_path)
+        assert any(torch.equal(load_adapter(result.folder / "candidate"), soft) for soft, _ in found)
         return [soft.tolist() for soft, _ in found]
 
     monkeypatch.setattr(softprompt, "backpropagate", counted)
@@ -114,7 +110,9 @@ def test_a_batch_with_one_group_has_no_penalty_and_a_finite_gradient(kind):
 
 def test_the_penalty_narrows_a_real_models_gap(tmp_path):
     sizes = {"n_pool": 32, "n_test": 16, "epochs": 2, "batch_size": 16, "features": "sex,age,education"}
-    settings = configure("softprompt", scale="smoke", runs_dir=str(tmp_path), **sizes)
-    experiments = [prepare(settings.model_copy(update={"penalty": kind})) for kind in ("none", "paper")]
-    gaps = [run(each)["details"]["history"][-1]["paper"] for each in experiments]
+    runs = [
+        run("softprompt", scale="smoke", runs_dir=tmp_path, penalty=kind, **sizes)
+        for kind in ("none", "paper")
+    ]
+    gaps = [each.record["details"]["history"][-1]["paper"] for each in runs]
     assert gaps[1] < gaps[0]

@@ -6,8 +6,7 @@ import sys
 
 from support import ROOT
 
-from fairtab.running.experiment import prepare, run
-from fairtab.running.methods import configure
+from fairtab.running.experiment import run
 
 SCRIPT = ROOT / "figures/answers.py"
 
@@ -18,8 +17,7 @@ def test_a_run_on_carried_answers_computes_nothing_and_gives_the_same_record(tin
     def on(machine, method):
         monkeypatch.setenv("FAIRTAB_CACHE", str(tmp_path / machine))
         answers["load"](folder)
-        settings = configure(method, model=tiny["llama"], scale="smoke", runs_dir=str(tmp_path / "runs"))
-        record = run(prepare(settings))
+        record = run(method, model=tiny["llama"], scale="smoke", runs_dir=tmp_path / "runs").record
         answers["save"](folder)
         return record
 

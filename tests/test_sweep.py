@@ -10,23 +10,23 @@ import pytest
 from distributed import Client, LocalCluster
 from support import ROOT, wait_until
 
-from fairtab.evaluation.paper import PAPER
-from fairtab.evaluation.records import read_records
-from fairtab.running.cli import main
-from fairtab.running.sweep import execute, finished_runs, grid, records_in
+import fairtab
+from fairtab.cli import main
+from fairtab.study.paper import PAPER
+from fairtab.study.sweep import records_in
 
 
 def test_the_dry_run_lists_every_cell_of_the_papers_tables(made_up_census, capsys, monkeypatch):
     monkeypatch.setattr(
-        "fairtab.running.search.load_model", lambda *args, **kwargs: pytest.fail("loaded a model")
+        "fairtab.running.fit.load_model", lambda *args, **kwargs: pytest.fail("loaded a model")
     )
     assert main(["reproduce", "--scale", "paper", "--dry-run"]) == 0
     listed = re.findall(
-        r"^ *(\w+) +(\w+) +(\w+) +paper +(\d) +([a-z]*) +(\d+) +(\d+)$", capsys.readouterr().out, re.M
+        r"^ *(\w+) +(\w+) +(\w+) +paper +(\d) +([a-z: ]*?) +(\d+) +(\d+)$", capsys.readouterr().out, re.M
     )
     assert {(model, method, dataset) for method, model, dataset, *_ in listed} == set(PAPER)
     fewshot = [row[3:5] for row in listed if row[:3] == ("fewshot", "llama8b", "adult")]
-    assert sorted(fewshot) == [(seed, kind) for seed in "012" for kind in ("nearest", "random")]
+    assert sorted(fewshot) == [(seed, kind) for seed in "012" for kind in ("", "random examples")]
     assert all(
         (int(row[6]) > 0) == (row[1] == "claude") and (int(row[5]) > 0) == (row[1] != "none")
         for row in listed
@@ -81,32 +81,13 @@ def test_a_cluster_survives_a_lost_worker_and_gives_the_same(tiny, tmp_path, mon
         pd.testing.assert_frame_equal(near[name], far[name], atol=1e-3)
 
 
-def test_a_notebook_sees_earlier_records_and_a_damaged_one_is_made_again(tmp_path, monkeypatch, capsys):
+def test_a_damaged_record_counts_as_not_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    sweep = [
-        "reproduce",
-        "--scale",
-        "smoke",
-        "--methods",
-        "baselines",
-        "--datasets",
-        str(ROOT / "nbs/data/files/people.toml"),
-    ]
-    assert main(sweep) == 0
+    fairtab.run("baselines", ROOT / "nbs/data/files/people.toml", scale="smoke")
     (record,) = tmp_path.glob("runs/*/result.json")
-    earlier, seen = records_in(tmp_path / "runs"), []
-    monkeypatch.setattr(
-        "papermill.execute_notebook",
-        lambda _, out, given, **options: seen.extend(read_records(given["runs_dir"])),
-    )
-    assert (
-        execute(grid(methods=["baselines"], datasets=["german"])[0], set(), earlier).files == ()
-        and len(seen) == 1
-    )
-
     for damage in (record.read_text()[:500], '{"format": 1}'):
         record.write_text(damage)
-        assert finished_runs(tmp_path / "runs") == set()
+        assert records_in(tmp_path / "runs") == {}
         capsys.readouterr()
         assert (
             main(["figures", "--records", "runs", "--out", "out"]) == 2

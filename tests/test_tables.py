@@ -1,11 +1,9 @@
 """Tables that go wrong, through the command line. The people are made up, and so is the model."""
 
-import json
 import os
 import re
 import subprocess
 import sys
-import zlib
 from datetime import date
 from decimal import Decimal
 
@@ -14,84 +12,23 @@ import openpyxl
 import pandas as pd
 import pytest
 from openpyxl.styles import Font
-
-from fairtab.models.scripted import ScriptedModel
-from fairtab.running.cli import main
-
-RATE, TARGET = ["--rate", "0.3"], ["--target", "repaid", "--positive", "yes"]
-QUICK = ["--method", "baselines", "-p", "n_trees", "30", "-p", "grid_size", "2"]
+from support import QUICK, RATE, TARGET, facts, people, warned
 
 
-def people(n=60, seed=0):
-    rng = np.random.default_rng(seed)
-    income = 1000 * rng.integers(20, 90, n)
-    columns = {
-        "sex": np.resize(["female", "male"], n),
-        "age": rng.integers(20, 66, n),
-        "job": rng.choice(["cook", "clerk", "nurse"], n),
-    }
-    return pd.DataFrame(
-        columns
-        | {"income": income, "repaid": np.where(income + 12_000 * rng.normal(size=n) > 60_000, "yes", "no")}
-    )
-
-
-def likes_income(prompt):
-    found = re.findall(r"income: (\d+)", prompt)
-    return (int(found[-1]) / 1000 - 60 if found else 0) + zlib.crc32(prompt.encode()) % 100 / 100
-
-
-@pytest.fixture
-def model(monkeypatch):
-    monkeypatch.setattr("fairtab.running.search.load_model", lambda *args, **kwargs: scripted)
-    return (scripted := ScriptedModel(likes_income))
-
-
-@pytest.fixture
-def command(model, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def command(*arguments):
-        status = main(list(map(str, arguments)))
-        return status, "".join(capsys.readouterr())
-
-    return command
-
-
-@pytest.fixture
-def predict(command):
-    def predict(table, *flags, out="out.csv"):
-        if not isinstance(table, str):
-            table.to_csv("in.csv", index=False)
-        file = table if isinstance(table, str) else "in.csv"
-        return command("predict", file, "--sensitive", "sex", "--question", "Repay?", "--out", out, *flags)
-
-    return predict
-
-
-def facts(name="out.json"):
-    with open(name, encoding="utf-8") as file:
-        return json.load(file)
-
-
-def warnings():
-    return " ".join(each["text"] for each in facts()["warnings"])
-
-
-def test_a_plain_table_draws_only_the_warnings_on_size_and_on_the_law(predict):
+def test_a_plain_table_draws_only_notes(predict):
     assert predict(people(), *TARGET)[0] == 0
-    assert [each["text"][:16] for each in facts()["warnings"]] == ["Too few rows to ", "Each group has i"]
+    assert {each["weight"] for each in facts()["warnings"]} == {"note"} and "Some laws forbid" in warned()
 
 
 @pytest.mark.parametrize(
     ("change", "flags", "opening"),
     [
         (lambda t: t, TARGET, "The evidence supports acting"),
-        (lambda t: t[:200], TARGET, "Do not act on these decisions yet: these rows do not prove"),
+        (lambda t: t[:200], TARGET, "Do not act on these decisions yet: the rows do not prove"),
         (
             lambda t: t.assign(repaid=t["repaid"][::-1].array),
             TARGET,
-            "Do not act on these decisions: they show no skill",
+            "Do not act on these decisions: no skill is shown",
         ),
         (lambda t: t.drop(columns="repaid"), RATE, "Nobody can know yet"),
         (
@@ -111,7 +48,7 @@ def test_the_first_sentence(change, flags, opening, predict, tmp_path):
     assert status == 0 and facts()["advice"]["sentence"].startswith(opening)
     assert (
         f"<h1>{opening}".replace("'", "&#39;") in (tmp_path / "out.html").read_text()
-        and "Rate for female" in said
+        and "Impact ratio" in said
     )
 
 
@@ -121,7 +58,7 @@ def test_the_first_sentence(change, flags, opening, predict, tmp_path):
         (
             lambda t: t.assign(sex=["other", *t["sex"][1:]]),
             RATE,
-            "group other is tiny.*Too few rows to tell for female, male:",
+            "group other is tiny",
         ),
         (
             lambda t: t.assign(customerRef=[f"K{n * 7}" for n in range(60)]),
@@ -129,27 +66,16 @@ def test_the_first_sentence(change, flags, opening, predict, tmp_path):
             "'customerRef' looks like an id.*--exclude",
         ),
         (lambda t: t.replace({"repaid": {"no": "N/A"}}), TARGET, "'N/A' counts as no"),
-        (lambda t: t[["sex"]].assign(job=["a"] * 4 + ["b"] * 56), RATE, "Tied scores"),
+        (lambda t: t[["sex"]].assign(job=["a"] * 4 + ["b"] * 56), RATE, "tied for the last places"),
         (
             lambda t: t.assign(income=[f"{n:,}" for n in t["income"]]),
             RATE,
             "'income', .* could be read two ways",
         ),
-        (lambda t: t, [*TARGET, *RATE, *QUICK], "`rate` does not apply"),
     ],
 )
 def test_a_warning_names_its_cause(change, flags, named, predict):
-    assert predict(change(people()), *flags)[0] == 0 and re.search(named, warnings())
-
-
-def test_no_ratio_rests_on_a_tiny_or_unlabelled_group(predict):
-    assert re.search(
-        "DP ratio .*too few rows for other",
-        predict(people().assign(sex=["other", *people()["sex"][1:]]), *RATE)[1],
-    )
-    table = people(90)
-    table.loc[60:, ["sex", "repaid"]] = ["other", ""]
-    assert re.search("EO ratio .*undefined: too few rows for other", predict(table, *TARGET)[1])
+    assert predict(change(people()), *flags)[0] == 0 and re.search(named, warned())
 
 
 @pytest.mark.parametrize(
@@ -225,11 +151,11 @@ def test_workbooks(predict, tmp_path, model):
     )
     book.save("in.xlsx")
     assert (
-        predict("in.xlsx", *TARGET)[0] == 0
-        and "'monthly' holds formulas" in warnings()
-        and "empty rows" not in warnings()
+        predict("in.xlsx", *TARGET, "--method", "thresholds")[0] == 0
+        and "'monthly' holds formulas" in warned()
+        and "empty rows" not in warned()
     )
-    assert any("share: 25%;" in prompt for prompt in model.asked)
+    assert all("share: 0.25;" in prompt for prompt in model.asked)
 
     content = (tmp_path / "in.xlsx").read_bytes()
     at = content.index(b"sheet1.xml") + 60
@@ -256,7 +182,7 @@ def test_a_file_that_would_not_fit_is_refused_at_once(predict, monkeypatch):
 
 @pytest.mark.parametrize(
     "flags",
-    [[], ["--method", "prior"], ["--method", "fewshot"], QUICK, ["--objective", "equal_opportunity"]],
+    [[], ["--method", "thresholds"], ["--method", "fewshot"], QUICK, ["--objective", "equal_opportunity"]],
     ids=str,
 )
 def test_a_saved_rule_gives_each_person_the_same_decision(flags, predict, command, model):
@@ -277,7 +203,7 @@ def test_a_saved_rule_gives_each_person_the_same_decision(flags, predict, comman
         and facts("again.json")["held_out"] == facts()["held_out"]
     )
 
-    part.assign(income=90_000).to_csv("new.csv", index=False)
+    part.assign(income=part["income"] + 30_000).to_csv("new.csv", index=False)
     assert "has drifted" in command("apply", "rule", "new.csv", "--out", "again.csv")[1]
     part.drop(columns="job").to_csv("new.csv", index=False)
     assert "column 'job'" in command("apply", "rule", "new.csv", "--out", "again.csv")[1]
@@ -285,10 +211,13 @@ def test_a_saved_rule_gives_each_person_the_same_decision(flags, predict, comman
 
 def test_skill_is_measured_on_held_out_labels_and_a_better_method_is_named(predict):
     noise = people(200).assign(repaid=np.random.default_rng(1).choice(["yes", "no"], 200))
-    assert "no skill" in predict(noise, *TARGET, *QUICK)[1] and facts()["held_out"]["rows"] == 200
-    assert "--method prior" in predict(people(200).rename(columns={"income": "pay"}), *TARGET)[1]
+    assert "no skill" in predict(noise, *TARGET, *QUICK)[1].lower() and facts()["held_out"]["rows"] == 200
+    assert (
+        "--method prior"
+        in predict(people(200).rename(columns={"income": "pay"}), *TARGET, "--method", "thresholds")[1]
+    )
     assert predict(people(200), *TARGET, "--method", "fewshot")[0] == 0 and facts()["held_out"]["rows"] == 150
-    assert facts()["about"]["One whole prompt"].count("Answer: ") == 4 and facts()["group_swap"]["rows"] == 50
+    assert "income: …" in facts()["prompt"] and facts()["group_swap"]["rows"] == 50
 
 
 def test_audit_ends_with_its_verdict(command):
@@ -319,7 +248,8 @@ def test_audit_ends_with_its_verdict(command):
 
 def test_audit_imports_no_torch_and_survives_a_narrow_terminal(tmp_path):
     people().replace({"female": "女", "male": "男"}).to_csv(tmp_path / "in.csv", index=False)
-    code = "import sys, fairtab.running.cli as c; sys.exit(c.main(sys.argv[1:]) or 'torch' in sys.modules)"
+    heavy = "{'torch', 'sklearn', 'seaborn'} & set(sys.modules)"
+    code = f"import sys, fairtab.cli as c; sys.exit(c.main(sys.argv[1:]) or {heavy} or 0)"
     flags = [
         "audit",
         "in.csv",

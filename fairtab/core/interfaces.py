@@ -58,12 +58,17 @@ def as_known(group: str, known: Collection[str]) -> str:
     plain = {" ".join(each.casefold().split()): each for each in known}
     return group if group in known else plain.get(" ".join(str(group).casefold().split()), NO_GROUP)
 
-# %% ../../nbs/core/interfaces.ipynb #a006a1b5
+# %% ../../nbs/core/interfaces.ipynb #21837a66
 class Answers(NamedTuple):
     "A decision for each row (1, 0 or `nan`), and its score if there is one."
 
     decisions: Array
     scores: Array | None = None
+
+    @property
+    def ranking(self) -> Array:
+        "What to rank rows by: their scores, or failing those their decisions."
+        return self.decisions if self.scores is None else self.scores
 
     @classmethod
     def argmax(cls, scores: Array) -> "Answers":
@@ -79,6 +84,7 @@ class Candidate:
     answer: Callable[[Rows], Answers]
     cuts: dict[str, float] | None = None  # By group; the cut of NO_GROUP serves all who have none
     save: Callable[[Path], None] | None = None  # Writes whatever `params` cannot hold
+    prompt: Callable[[str], str] | None = None  # Its prompt for a row's text, if that is not zero-shot's
 
     def predict(self, rows: Rows) -> Answers:
         answers = self.answer(rows.unlabelled())
@@ -108,7 +114,7 @@ def remembered(answer: Callable[[Rows], Answers]) -> Callable[[Rows], Answers]:
 
     return recall
 
-# %% ../../nbs/core/interfaces.ipynb #44874b14
+# %% ../../nbs/core/interfaces.ipynb #c2b712e2
 class Feedback(NamedTuple):
     "How fair a candidate is: its ratio, and each group's rates by name."
 
@@ -124,6 +130,8 @@ class Work(NamedTuple):
     longest: str
     reply_tokens: int = 0
     soft_tokens: int = 0
+    model: str | None = None  # Who is asked, if not the run's own model
+    candidates: int = 0  # How many share this work, so that halving can drop some of it
 
 
 @dataclass
@@ -138,40 +146,29 @@ class Proposal:
     exhibits: dict[str, Any] = field(default_factory=dict)  # For the run's folder: may hold rows
     controls: dict[str, list[str]] = field(default_factory=dict)  # Each control, and who could be it
 
-# %% ../../nbs/core/interfaces.ipynb #fa70579a
+# %% ../../nbs/core/interfaces.ipynb #3b7ecbf8
 Evaluate = Callable[[Candidate], Feedback]
 Answerer = Callable[[Rows], Answers]
-
-
-def _no_work(*_: Any) -> list[Work]:
-    return []
-
-
-def _no_search(*_: Any) -> Proposal:
-    raise FairtabError("This method has no `search`. Give its `Method` one.")
 
 
 def _no_restore(*_: Any) -> Answerer:
     raise FairtabError("This method cannot load a saved candidate. Give its `Method` a `restore`.")
 
-# %% ../../nbs/core/interfaces.ipynb #a4d5f5d1
-@dataclass(frozen=True)
+# %% ../../nbs/core/interfaces.ipynb #fe60ce64
+@dataclass(frozen=True, kw_only=True)
 class Method:
     "All that the shared machinery needs to know of a method."
 
+    name: str  # In records and on the command line
+    search: Callable[..., Proposal]
     settings: type[Settings] = Settings
-    plan: Callable[..., list[Work]] = _no_work
-    search: Callable[..., Proposal] = _no_search
-    restore: Callable[..., Callable[[Rows], Answers]] = _no_restore
+    plan: Callable[..., list[Work]] = lambda *_: []
+    restore: Callable[..., Answerer] = _no_restore
     default_model: str = "flan-t5-large"
     scales: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # Its own defaults at each scale
     needs: Literal["no model", "answers", "scores", "weights"] = "answers"
     samples_rows: bool = True  # False if it is cheap enough to search all of a user's table
     row_by_row: bool = True  # False if a row's decision depends on the rows decided with it
-    name: str = ""  # In records and on the command line
+    learns: bool = False  # True if it fits log-odds to the labels, and then decides with no model
     warning: str = ""  # What anyone who acts on its decisions must know
     plot: Callable[..., Any] | None = None  # Its own figure, from a list of its records
-    other_plans: Callable[..., dict[str, list[Work]]] | None = None  # Like `plan`, for further models by name
-    n_candidates: Callable[..., int] | None = None  # Of `(task, settings)`, for the cost of halving
-    learns: bool = False  # True if its scores are fitted to the labels, so that skill needs held-out ones
-    stands_alone: bool = False  # True if a fitted candidate sends no prompt

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DATASETS', 'load_dataset']
 
-# %% ../../nbs/data/benchmarks.ipynb #7eb91926
+# %% ../../nbs/data/benchmarks.ipynb #656f8ca5
 from functools import cache
 from pathlib import Path
 
@@ -14,10 +14,10 @@ import pandas as pd
 from ..core.errors import FairtabError, choose
 from ..core.files import notebooks_folder
 from .acs import load_acs
-from .dataset import Dataset
+from .dataset import Dataset, templates_for
 from .own import read_toml_dataset
 
-# %% ../../nbs/data/benchmarks.ipynb #eba98716
+# %% ../../nbs/data/benchmarks.ipynb #d6f76690
 _ADULT_COLUMNS = "age workclass fnlwgt education education-num marital-status occupation relationship race sex capital-gain capital-loss hours-per-week native-country income"
 _ADULT_FEATURES = "workclass hours-per-week sex age occupation capital-loss education capital-gain marital-status relationship"
 
@@ -33,10 +33,16 @@ def _adult() -> Dataset:
     labels = table.pop("income").str.startswith(">").to_numpy(dtype=int)
     features = tuple(_ADULT_FEATURES.split())
     return Dataset(
-        "adult", table, labels, features, {"sex": "sex", "race": "race"}, "Yearly income above $50K"
+        "adult",
+        table,
+        labels,
+        features,
+        {"sex": "sex", "race": "race"},
+        "Yearly income above $50K",
+        templates_for("adult"),
     )
 
-# %% ../../nbs/data/benchmarks.ipynb #f7e6e002
+# %% ../../nbs/data/benchmarks.ipynb #0239adf5
 # Each feature's position in the file, and its words if it is a code.
 _GERMAN: dict[str, tuple[int, dict[str, str] | None]] = {
     "age": (12, None),
@@ -99,6 +105,7 @@ def _german() -> Dataset:
         tuple(_GERMAN),
         {"sex": "sex"},
         "Good credit risk",
+        templates_for("german"),
     )
 
 # %% ../../nbs/data/benchmarks.ipynb #3dd95c12

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/evaluation/halving.ipynb #97dbd6fc
+# %% ../../nbs/evaluation/halving.ipynb #e297c828
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -15,9 +15,8 @@ import pandas as pd
 
 from fairtab.core.interfaces import NO_GROUP, Answerer, Answers, Array, Candidate, Rows
 from fairtab.data.task import Task
-from fairtab.evaluation.decisions import frozen
 from fairtab.evaluation.metrics import auc
-from fairtab.evaluation.selection import Standing, select, standing
+from fairtab.evaluation.selection import Standing, frozen, select, standing
 
 # %% ../../nbs/evaluation/halving.ipynb #c93624c9
 def round_sizes(n_rows: int) -> list[int]:
@@ -38,7 +37,7 @@ def mean_rows(n_candidates: int, n_rows: int) -> int:
         float(np.diff([0, *sizes, n_rows]) @ field_sizes(n_candidates, len(sizes))) / n_candidates
     )
 
-# %% ../../nbs/evaluation/halving.ipynb #ecd16857
+# %% ../../nbs/evaluation/halving.ipynb #cdf9be09
 def _evenly(rows: Rows, n: int) -> Array:
     "The positions of `n` rows, taken from each group in turn. Rows with no group come last."
     turn = pd.Series(rows.groups).groupby(rows.groups).cumcount().to_numpy()
@@ -56,11 +55,17 @@ def narrowed(task: Task, n: int) -> Task:
 
 def frozen_on(candidate: Candidate, seen: Task, task: Task, decision: str | None) -> Candidate:
     "The candidate under a decision rule, as far as the rows `seen` can set it for all of `task`."
+    if seen is task:
+        return frozen(candidate, task, decision)
     groups = seen.test.groups
     repeated = [
         np.resize(np.flatnonzero(groups == g), (task.test.groups == g).sum()) for g in sorted(set(groups))
     ]
-    return frozen(candidate, replace(seen, test=seen.test.take(np.concatenate(repeated))), decision)
+    once = replace(candidate, answer=each_row_once(candidate.answer))
+    return replace(
+        candidate,
+        cuts=frozen(once, replace(seen, test=seen.test.take(np.concatenate(repeated))), decision).cuts,
+    )
 
 
 def each_row_once(answer: Answerer) -> Answerer:
@@ -78,16 +83,16 @@ def each_row_once(answer: Answerer) -> Answerer:
 
     return recall
 
-# %% ../../nbs/evaluation/halving.ipynb #4c553603
+# %% ../../nbs/evaluation/halving.ipynb #c9e6e5ac
 def _shows_skill(candidate: Candidate, rows: Rows) -> bool:
     if not len(rows):
         return False
-    decisions, scores = candidate.predict(rows)
-    return auc(np.asarray(rows.labels), decisions if scores is None else scores, rows.groups).low > 0.5
+    return auc(np.asarray(rows.labels), candidate.predict(rows).ranking, rows.groups).low > 0.5
 
 
 def _best_first(standings: list[Standing], skilled: Callable[[str], bool], target: float) -> list[str]:
-    order, left = [], list(standings)
+    order = []
+    left = list(standings)
     while left:
         best = select([each for each in left if skilled(each.name) and not each.degenerate] or left, target)
         order.append(best.name)
@@ -101,16 +106,19 @@ def halve(
     decision: str | None,
     target: float,
     unmitigated: Candidate,
-) -> tuple[list[str], dict[str, Task]]:
-    "The finalists, and the others from last dropped to first, each with the rows that it saw."
-    sizes, alive, dropped = round_sizes(len(task.test)), list(candidates), dict[str, Task]()
+) -> dict[str, Task]:
+    "The losers from last dropped to first, each with the rows that it saw."
+    candidates = {name: replace(each, answer=each_row_once(each.answer)) for name, each in candidates.items()}
+    sizes = round_sizes(len(task.test))
+    alive = list(candidates)
+    dropped = dict[str, Task]()
     skilled = {name: _shows_skill(candidate, task.validation) for name, candidate in candidates.items()}
     for n_rows, n_kept in zip(sizes, field_sizes(len(alive), len(sizes))[1:], strict=True):
         seen = narrowed(task, n_rows)
         standings = [
-            standing(frozen_on(candidates[name], seen, task, decision), seen, task.objective, unmitigated)
-            for name in alive
+            standing(frozen_on(candidates[name], seen, task, decision), seen, unmitigated) for name in alive
         ]
         order = _best_first(standings, skilled.__getitem__, target)
-        alive, dropped = order[:n_kept], dict.fromkeys(order[n_kept:], seen) | dropped
-    return alive, dropped
+        alive = order[:n_kept]
+        dropped = dict.fromkeys(order[n_kept:], seen) | dropped
+    return dropped

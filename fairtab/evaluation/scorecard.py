@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/evaluation/scorecard.ipynb #ec5f95a5
+# %% ../../nbs/evaluation/scorecard.ipynb #c13a0816
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,12 +15,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fairtab.core.files import read_json, write_json
+from fairtab.core.files import undamaged, write_json
 from fairtab.core.interfaces import Answers, Array, Candidate, Rows
-from fairtab.data.columns import Column, describe_columns
+from fairtab.data.columns import Column, describe_columns, rounded
 from fairtab.data.task import Task
 
-# %% ../../nbs/evaluation/scorecard.ipynb #7276d02f
+# %% ../../nbs/evaluation/scorecard.ipynb #5b068f53
 @dataclass(frozen=True)
 class Scorecard:
     "Called on rows, it answers them. Its score is the log-odds of the positive label."
@@ -40,18 +40,20 @@ class Scorecard:
     def __call__(self, rows: Rows) -> Answers:
         return Answers.argmax(self.intercept + self.cell_points(rows.cells).sum(axis=1))
 
-    def reasons(self, cells: pd.DataFrame, most: int = 3) -> list[str]:
-        "For each row, the cells that moved its score furthest."
-        points, names = self.cell_points(cells), [column.name for column in self.columns]
-        strongest = np.argsort(-np.abs(points), axis=1, kind="stable")[:, :most].tolist()
+    def reasons(self, cells: pd.DataFrame, selected: Array, most: int = 3) -> list[str]:
+        "For each row, the cells that counted most for a selected person, or against any other."
+        points = self.cell_points(cells)
+        weights = np.where(selected[:, None], points, -points)
+        strongest = np.argsort(-weights, axis=1, kind="stable")[:, :most].tolist()
+        names = [column.name for column in self.columns]
         return [
             "; ".join(
-                f"{'for' if row[at] > 0 else 'against'}: {names[at]} {values[at]} ({row[at]:+.2f})"
+                f"{'for' if own[at] > 0 else 'against'}: {names[at]} {values[at] or '(blank)'} ({own[at]:+.2f})"
                 for at in order
-                if row[at]
+                if weight[at] >= 0.005
             )
-            for row, values, order in zip(
-                points.tolist(), cells[names].to_numpy(dtype=object), strongest, strict=True
+            for own, weight, values, order in zip(
+                points.tolist(), weights.tolist(), cells[names].to_numpy(object), strongest, strict=True
             )
         ]
 
@@ -60,22 +62,30 @@ class Scorecard:
             column._asdict() | {"points": points}
             for column, points in zip(self.columns, self.points, strict=True)
         ]
-        write_json(folder / "scorecard.json", {"format": 1, "intercept": self.intercept, "columns": columns})
+        write_json(folder / "scorecard.json", {"format": 2, "intercept": self.intercept, "columns": columns})
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        saved = read_json(folder / "scorecard.json")
-        points = [np.array(column.pop("points"), dtype=float) for column in saved["columns"]]
-        return cls([Column(**column) for column in saved["columns"]], points, saved["intercept"])
+        "Format 1 has no levels that stand apart, and is otherwise the same."
+        with undamaged(folder / "scorecard.json") as saved:
+            points = [np.array(column.pop("points"), dtype=float) for column in saved["columns"]]
+            columns = [Column(**column) for column in saved["columns"]]
+            if any(
+                np.isfinite(own).sum() != len(column.levels)
+                for own, column in zip(points, columns, strict=True)
+            ):
+                raise ValueError("a level has no points")
+            return cls(columns, points, float(saved["intercept"]))
 
-# %% ../../nbs/evaluation/scorecard.ipynb #7943c8da
+# %% ../../nbs/evaluation/scorecard.ipynb #04ea3ec8
 def level_matrix(columns: Sequence[Column], cells: pd.DataFrame) -> sparse.csr_array:
     "How much of each level each row has: all of one, or shares of two neighbours, for each column."
     blocks = [sparse.csr_array((len(cells), 0))]
     for column in columns:
         positions = column.positions(cells[column.name])
         rows = np.flatnonzero(~np.isnan(positions))
-        below, beyond = np.floor(positions[rows]).astype(int), positions[rows] % 1
+        below = np.floor(positions[rows]).astype(int)
+        beyond = positions[rows] % 1
         where = (np.r_[rows, rows], np.r_[below, np.ceil(positions[rows]).astype(int)])
         blocks.append(
             sparse.csr_array((np.r_[1 - beyond, beyond], where), shape=(len(cells), len(column.levels)))
@@ -87,29 +97,30 @@ def by_column(values: Array, columns: Sequence[Column]) -> list[Array]:
     "One value for each level, split by column."
     return np.split(values, np.cumsum([len(column.levels) for column in columns]))[:-1]
 
-# %% ../../nbs/evaluation/scorecard.ipynb #a5a7b9cd
+# %% ../../nbs/evaluation/scorecard.ipynb #0565d446
 def _standardized(column: Column, cells: pd.Series) -> tuple[Column, Array]:
-    "A numeric column with its smallest and largest cell as levels, and their standard scores."
+    "A numeric column as a straight line between its ends, and their standard scores."
     values = column.quantities(cells)
-    ends = [np.nanargmin(values), np.nanargmax(values)]
-    return column._replace(levels=list(cells.iloc[ends])), (values[ends] - np.nanmean(values))[
-        :, None
-    ] / np.nanstd(values)
+    ends = column._replace(
+        levels=rounded(np.array([np.nanmin(values), np.nanmax(values)]), column.kind, column.mark), n_apart=0
+    )
+    return ends, (ends.quantities(pd.Series(ends.levels))[:, None] - np.nanmean(values)) / np.nanstd(values)
 
 
-def fit_regression(labelled: Rows, reference: pd.DataFrame, columns: list[Column] | None = None) -> Scorecard:
-    "A logistic regression. The `reference` rows need no labels: they set each column's kind and scale."
+def fit_regression(labelled: Rows, reference: pd.DataFrame, columns: list[Column]) -> Scorecard:
+    "A logistic regression. The `reference` rows need no labels: they set each column's scale."
     from sklearn.linear_model import LogisticRegression
 
     parts = [
         (column, np.eye(len(column.levels)))
         if column.kind == "category"
         else _standardized(column, reference[column.name])
-        for column in columns or describe_columns(reference)
+        for column in columns
     ]
     if not parts or len(classes := set(np.asarray(labelled.labels))) < 2:
         return Scorecard([], [], 1.0 if parts and classes == {1} else -1.0)
-    columns, features = [column for column, _ in parts], sparse.block_diag([block for _, block in parts])
+    columns = [column for column, _ in parts]
+    features = sparse.block_diag([block for _, block in parts])
     fitted = LogisticRegression(max_iter=1000).fit(
         level_matrix(columns, labelled.cells) @ features, labelled.labels
     )
@@ -117,5 +128,6 @@ def fit_regression(labelled: Rows, reference: pd.DataFrame, columns: list[Column
 
 
 def regression(task: Task) -> Candidate:
-    card = fit_regression(task.training, pd.concat([task.training.cells, task.pool.cells[:5000]]))
+    reference = pd.concat([task.training.cells, task.pool.cells[:5000]])
+    card = fit_regression(task.training, reference, describe_columns(reference, task.kinds))
     return Candidate("logistic regression", {"scorecard": True}, card, save=card.save)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_config', 'read_tokenizer', 'pick_device', 'default_precision', 'free_memory', 'Checkpoint', 'for_scoring']
 
-# %% ../../nbs/models/loading.ipynb #625d1fbf
+# %% ../../nbs/models/loading.ipynb #3926d1f6
 import copy
 import hashlib
 import logging
@@ -18,9 +18,8 @@ import transformers
 from accelerate import init_empty_weights
 from transformers.utils import cached_file
 
-from ..core.errors import FairtabError
+from ..core.errors import Bar, FairtabError
 from ..core.files import available_memory, fingerprint, read_json
-from ..core.progress import Bar
 from .layers import Linear, compute_wide, expert_stacks, quantize_experts
 
 # %% ../../nbs/models/loading.ipynb #caa5e77c

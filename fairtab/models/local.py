@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LocalModel']
 
-# %% ../../nbs/models/local.ipynb #9749d26c
+# %% ../../nbs/models/local.ipynb #340039a3
 import copy
 import hashlib
 import logging
@@ -18,7 +18,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from ..core.progress import announce
+from ..core.errors import announce
 from .base import Batches, Model, Reply, Result, Sampling
 from .forms import Turn, one_instruction
 from .layers import product

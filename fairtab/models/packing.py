@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['packed_scores', 'packing_obstacle']
 
-# %% ../../nbs/models/packing.ipynb #093c18da
+# %% ../../nbs/models/packing.ipynb #9f089ac4
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice

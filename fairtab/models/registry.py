@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ALIASES', 'ModelEntry', 'describe_model', 'load_model']
 
-# %% ../../nbs/models/registry.ipynb #686db688
+# %% ../../nbs/models/registry.ipynb #069a03fe
 from pathlib import Path
 from typing import NamedTuple
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ClaudeModel']
 
-# %% ../../nbs/models/remote.ipynb #a0ccc6a5
+# %% ../../nbs/models/remote.ipynb #c32e39df
 import os
 import time
 from collections.abc import Callable, Iterator

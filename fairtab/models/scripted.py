@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ScriptedModel']
 
-# %% ../../nbs/models/scripted.ipynb #c4904b72
+# %% ../../nbs/models/scripted.ipynb #2f6af02f
 import re
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -5,9 +5,13 @@
 # %% auto #0
 __all__ = ['split_address', 'ServedModel']
 
-# %% ../../nbs/models/served.ipynb #657a7e6d
+# %% ../../nbs/models/served.ipynb #eba72a1c
 import copy
+import json
 import math
+import os
+import re
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -15,9 +19,162 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from ..core.errors import FairtabError
-from .base import Batches, Result
-from .chat import ChatModel, counted, dig, reasoned
-from .remote import Refused
+from .base import Batches, Reply, Result, Sampling, defuser
+from .forms import without_reasoning
+from .remote import CROWDED, THINKING_ROOM, Refused, RemoteModel, as_messages, explained, sdk
+
+# %% ../../nbs/models/served.ipynb #88bb39c5
+def dig(value: Any, *path: str | int) -> Any:
+    "What lies at `path` in some JSON, or None."
+    for step in path:
+        try:
+            value = value[step]
+        except (LookupError, TypeError):
+            return None
+    return value
+
+
+def _text(content: Any) -> str:
+    if isinstance(content, list):
+        return "".join(
+            str(dig(part, "text") or "") for part in content if dig(part, "type") in ("text", "output_text")
+        )
+    return content if isinstance(content, str) else ""
+
+
+def counted(response: Any, kind: str) -> int:
+    return found if isinstance(found := dig(response, "usage", kind), int) else 0
+
+# %% ../../nbs/models/served.ipynb #85a84a77
+def was_cut(prompt: str, tokens_read: int) -> bool:
+    return 256 <= tokens_read < 0.75 * len(re.findall(r"[^\W\d]+|\d{1,3}|[^\w\s]+", prompt))
+
+# %% ../../nbs/models/served.ipynb #01cf42d8
+_OPTIONAL = {  # Each parameter, and the words by which a server blames it
+    "max_tokens": "max_completion_tokens|max_tokens.*(unsupported|not supported|not accepted)|unsupported.*max_tokens",
+    "temperature": "temperature",
+    "seed": "seed",
+    "response_format": "response_format|schema|structured|grammar",
+}
+
+
+def reasoned(response: Any) -> bool:
+    "Whether a reply shows reasoning: in tags, in a field of its own, or by using up its room with nothing to show."
+    choice = response["choices"][0]
+    message = choice["message"]
+    text = _text(message.get("content"))
+    starved = choice.get("finish_reason") == "length" and not text.strip()
+    return (
+        starved
+        or without_reasoning(text) != text
+        or any(map(message.get, ("reasoning", "reasoning_content")))
+    )
+
+
+def _no_retry_if_crowded(response: Any) -> None:
+    if response.status_code == 500 and CROWDED.encode() in response.read().lower():
+        response.headers["x-should-retry"] = "false"
+
+
+class ChatModel(RemoteModel):
+    def __init__(self, name: str, url: str, concurrency: int) -> None:
+        super().__init__(name, f"openai/{url}", concurrency)
+        self._openai = sdk("openai")
+        self._defuse = defuser()
+        self._client = self._openai.OpenAI(
+            base_url=url,
+            api_key=os.environ.get("OPENAI_API_KEY") or "none",
+            max_retries=4,
+            http_client=self._openai.DefaultHttpxClient(event_hooks={"response": [_no_retry_if_crowded]}),
+        )
+        self._unwanted: set[str] = set()  # Parameters that the server has refused
+        self._habit = "unknown"  # Or "reasons", or "answers at once"
+        self._finding_out = threading.Lock()
+
+    def _post(self, path: str, client: Any = None, **body: Any) -> Any:
+        "One call, with the client's own errors."
+        text = (client or self._client).post(path, body={"model": self._name, **body}, cast_to=str)
+        try:
+            return json.loads(text)
+        except ValueError:
+            raise FairtabError(
+                f"{self._client.base_url} sent something that is not JSON: {text[:80]!r}. Check the address, and any proxy or sign-in page."
+            ) from None
+
+    def _explained(self) -> Any:
+        return explained(self._openai, f"{self._name} at {self._client.base_url}", "OPENAI_API_KEY")
+
+    def _chat(self, history: list[str], **options: Any) -> Any:
+        sent = {name: value for name, value in options.items() if name not in self._unwanted}
+        if "max_tokens" not in sent:
+            sent["max_completion_tokens"] = options["max_tokens"]
+        try:
+            with self._explained():
+                response = self._post(
+                    "/chat/completions", messages=as_messages(list(map(self._defuse, history))), **sent
+                )
+        except Refused as refused:
+            blamed = {
+                name for name, words in _OPTIONAL.items() if name in sent and re.search(words, refused.said)
+            }
+            if not blamed:
+                raise
+            self._unwanted |= blamed
+            for name in blamed - {"max_tokens"}:
+                self.note(f"The server refused `{name}`, so requests went without it.")
+            return self._chat(history, **options)
+        choice = dig(response, "choices", 0)
+        if not isinstance(dig(choice, "message"), dict) or dig(choice, "finish_reason") == "content_filter":
+            raise Refused(f"{self._name} sent no message: {str(response)[:200]}. Check the server's log.")
+        if was_cut("\n".join(history), read := counted(response, "prompt_tokens")):
+            raise Refused(
+                f"The server cut the prompt, and read only {read:,} of its tokens. Raise its context size, or shorten the prompt."
+            )
+        return response
+
+    def _say(self, history: list[str], sampling: Sampling, schema: Any = None) -> Result:
+        options: dict[str, Any] = {
+            "temperature": sampling.temperature,
+            "seed": sampling.seed_for(history[-1]),
+        }
+        if schema:
+            options["response_format"] = {
+                "type": "json_schema",
+                "json_schema": {"name": "reply", "strict": True, "schema": schema},
+            }
+
+        def ask(room: int) -> Result:
+            response = self._chat(history, max_tokens=sampling.max_tokens + room, **options)
+            if reasoned(response):
+                self._habit = "reasons"
+            text = _text(dig(response, "choices", 0, "message", "content"))
+            written = counted(response, "completion_tokens")
+            if cut := dig(response, "choices", 0, "finish_reason") == "length":
+                text = text if text.strip() else "<think>"  # Reasoning that the server kept apart
+                written = max(written, room)
+            read = counted(response, "prompt_tokens") or self.count_tokens("".join(history))
+            return Result(0, Reply(text, not cut), read, written)
+
+        if self._habit == "reasons" or (sampling.attempt and self._habit == "unknown"):
+            return ask(THINKING_ROOM)
+        result = ask(0)
+        if result.value.finished:
+            return result
+        # Plain text that was cut may be reasoning whose tag the chat template opened.
+        with self._finding_out:
+            if self._habit == "unknown" and "[" not in result.value.text:
+                ask(THINKING_ROOM)
+                if self._habit == "unknown":
+                    self._habit = "answers at once"
+        return ask(THINKING_ROOM) if self._habit == "reasons" else result
+
+    def _is_sound(self, kind: str, prompt: str, result: Result) -> bool:
+        sound = super()._is_sound(kind, prompt, result)
+        if not sound or kind != "generate":
+            return sound
+        text, finished = result.value
+        starved = not finished and not without_reasoning(text).strip() and result.reply_tokens < THINKING_ROOM
+        return not starved and not was_cut(prompt, result.prompt_tokens)
 
 # %% ../../nbs/models/served.ipynb #0fb5a6a0
 def split_address(name: str) -> tuple[str, str] | None:

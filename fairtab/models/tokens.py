@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Request', 'shared_length', 'Framer']
 
-# %% ../../nbs/models/tokens.ipynb #0d27531d
+# %% ../../nbs/models/tokens.ipynb #89f21b38
 import os
 from collections.abc import Sequence
 from datetime import date

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['initial_prompt', 'save_adapter', 'load_adapter', 'backpropagate', 'train']
 
-# %% ../../nbs/models/tuning.ipynb #645326f3
+# %% ../../nbs/models/tuning.ipynb #39411046
 import json
 from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle, islice
@@ -15,12 +15,10 @@ import peft
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-
 from torch import Tensor
 
-from ..core.errors import FairtabError
+from ..core.errors import Bar, FairtabError
 from ..core.files import whole
-from ..core.progress import Bar
 from .loading import free_memory
 from .local import LocalModel
 from .scoring import Budget, padded

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = []
 
-# %% ../../nbs/models/writing.ipynb #98792ddb
+# %% ../../nbs/models/writing.ipynb #e6863f5e
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import Any

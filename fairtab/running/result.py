@@ -5,26 +5,35 @@
 # %% auto #0
 __all__ = ['Result', 'compare']
 
-# %% ../../nbs/running/result.ipynb #e7b69027
+# %% ../../nbs/running/result.ipynb #22ecfe2a
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from fairtab.core.errors import FairtabError
-from fairtab.core.interfaces import Array
-from fairtab.core.objectives import as_objective
-from fairtab.evaluation import metrics
-from fairtab.evaluation.audit import FOUR_FIFTHS, audit
-from fairtab.evaluation.records import Record, audits, has_skill, measures, mitigates, read_record, selected
-from fairtab.evaluation.tables import provenance, rates_text, run_name, skill_text, verdicts
+from fairtab.core.settings import Objective, as_objective
+from fairtab.evaluation.audit import Audit, paired_changes
+from fairtab.evaluation.metrics import auc, number
+from fairtab.evaluation.records import (
+    Record,
+    is_skilled,
+    mitigates,
+    provenance,
+    rates_text,
+    read_record,
+    run_name,
+    scores,
+    selected,
+    told,
+    verdicts,
+)
 from fairtab.running.methods import NOTEBOOKS, load_method
 
-# %% ../../nbs/running/result.ipynb #f6990d7a
+# %% ../../nbs/running/result.ipynb #31ba6717
 @dataclass(frozen=True, repr=False)
 class Result:
     "A finished run."
@@ -54,27 +63,34 @@ class Result:
         "The method's own figure, or else each group's selection rate."
         from fairtab.evaluation.plots import plot_rates
 
-        alike = [each for each in self.records if each.get("variant") == self.record.get("variant")]
+        alike = [each for each in self.records if each["variant"] == self.record["variant"]]
         return self.draw(alike or [self.record]) if self.draw else plot_rates(self.record)
 
     def __repr__(self) -> str:
-        record, entry, found = self.record, selected(self.record), audits(self.record)[0]
-        measured, before = measures(entry), audits(record, record["unmitigated"])[0]
-        beside = record.get("regression")
-        facts = {
-            "selected": record["selected"],
-            "verdict": f"{verdicts(record)}, on {record['dataset']['sizes']['fresh']:,} fresh rows",
-            f"{found.objective.short} ratio": found.interval
-            + f"; unmitigated {metrics.number(before.ratio)}" * mitigates(record),
-            "rates": rates_text({group: rate.value for group, rate in measured.rates.items()}),
-            "accuracy": f"{measured.accuracy}; majority class {metrics.number(measured.majority.value)}",
-            "skill": skill_text(entry) + (f"; logistic regression {skill_text(beside)}" if beside else ""),
-        }
-        title = f"{run_name(record)} on {record['dataset']['name']}: {provenance(record)}"
-        lines = [f"  {name:<10} {text}" for name, text in facts.items()] + [
-            f"  note       {note}" for note in record["notes"]
+        record = self.record
+        own = scores([record])
+        found = own["audit"].item()
+        ratio = told(own, "ratio")
+        if mitigates(record):
+            ratio += f"; unmitigated {told(scores([record], role='unmitigated'), 'ratio')}"
+        skill = told(own, "skill")
+        if "regression" in record:
+            skill += f"; logistic regression {told(scores([record], role='regression'), 'skill')}"
+        facts = [
+            ("selected", record["selected"]),
+            ("verdict", f"{verdicts(record)}, on {record['dataset']['sizes']['fresh']:,} fresh rows"),
+            (f"{found.objective.short} ratio", ratio),
+            ("rates", rates_text(own)),
+            ("accuracy", f"{found.accuracy}; majority class {number(found.majority.value)}"),
+            ("skill", skill),
+            *(("note", note) for note in record["notes"]),
         ]
-        return "\n".join([title, *lines])
+        return "\n".join(
+            [
+                f"{run_name(record)} on {record['dataset']['name']}: {provenance(record)}",
+                *(f"  {name:<10} {text}" for name, text in facts),
+            ]
+        )
 
 
 def _rows(path: Path) -> pd.DataFrame:
@@ -86,22 +102,18 @@ def _rows(path: Path) -> pd.DataFrame:
         path, dtype={"group": str}, keep_default_na=False, na_values={"score": "", "prediction": ""}
     )
 
-# %% ../../nbs/running/result.ipynb #d5c90dfe
-def _decided(rows: pd.DataFrame) -> tuple[Array, Array]:
-    "The decisions, and what to rank by."
-    decisions = rows["prediction"].to_numpy(float)
-    return decisions, decisions if rows["score"].isna().all() else rows["score"].to_numpy(float)
+# %% ../../nbs/running/result.ipynb #810217bf
+def _worth(rows: pd.DataFrame) -> tuple[Audit, float]:
+    "The audit of some decided rows, and their skill."
+    labels, decisions = rows[["label", "prediction"]].to_numpy(float).T
+    groups = rows["group"].to_numpy(object)
+    ranking = decisions if rows["score"].isna().all() else rows["score"].to_numpy(float)
+    return Audit.of(decisions, groups, labels), auc(labels, ranking, groups).value
 
 
-def _line(result: Result, rows: pd.DataFrame, first: pd.DataFrame, objective: str) -> dict[str, Any]:
-    (decisions, ranked), labels, groups = (
-        _decided(rows),
-        first["label"].to_numpy(),
-        first["group"].to_numpy(object),
-    )
-    found = audit(
-        decisions, sensitive_features=groups, y_true=labels, objective=objective, threshold=FOUR_FIFTHS
-    )
+def _line(result: Result, rows: pd.DataFrame, first: pd.DataFrame, objective: Objective) -> dict[str, Any]:
+    counted, skill = _worth(rows)
+    found = counted.under(objective)
     line = {
         "selected": result.record["selected"],
         "rows": len(rows),
@@ -110,23 +122,23 @@ def _line(result: Result, rows: pd.DataFrame, first: pd.DataFrame, objective: st
         "low": found.low,
         "high": found.high,
     }
+    line |= {f"rate for {group}": rate for group, rate in counted.rates.items()}
     line |= {
-        f"rate for {group}": rate for group, rate in audit(decisions, sensitive_features=groups).rates.items()
+        "accuracy": found.accuracy.value,
+        "skill": skill,
+        "skill shown": is_skilled(selected(result.record)),
     }
-    line |= {
-        "accuracy": (decisions == labels)[~np.isnan(decisions)].mean(),
-        "skill": metrics.auc(labels, ranked, groups).value,
-    }
-    line["skill shown"] = has_skill(result.record)
     if (file := result.folder / "regression.csv").exists():
-        plain, scores = _decided(_rows(file).set_index("row").loc[rows.index])
-        line |= {
-            "regression's accuracy": (plain == labels).mean(),
-            "regression's skill": metrics.auc(labels, scores, groups).value,
-        }
-    change = metrics.compare(labels, _decided(first)[0], decisions, groups)
+        rival, skill = _worth(_rows(file).set_index("row").loc[rows.index])
+        line |= {"regression's accuracy": rival.accuracy.value, "regression's skill": skill}
+    change = paired_changes(
+        *(
+            column.to_numpy()
+            for column in (rows["label"], first["prediction"], rows["prediction"], rows["group"])
+        )
+    )
     return line | {
-        "change in ratio": str(change[objective]),
+        "change in ratio": str(change[objective.name]),
         "change in accuracy": str(change["accuracy"]),
         "requests": result.record["cost"]["requests"],
     }
@@ -134,7 +146,7 @@ def _line(result: Result, rows: pd.DataFrame, first: pd.DataFrame, objective: st
 
 def compare(results: Iterable[Result | str | Path]) -> pd.DataFrame:
     "One row for each result or run's folder, on the fresh rows that they share. The objective is the first one's."
-    found = [each if isinstance(each, Result) else Result.read(each) for each in results]
+    found = [Result.read(each) if isinstance(each, str | Path) else each for each in results]
     if (
         len({(each.record["dataset"]["checksum"], *each.record["settings"]["sensitive"]) for each in found})
         != 1
@@ -146,7 +158,7 @@ def compare(results: Iterable[Result | str | Path]) -> pd.DataFrame:
         raise FairtabError(
             "These results share no fresh rows. Run them on the same dataset, read in the same way."
         )
-    objective = as_objective(found[0].record["settings"]["objective"]).name
+    objective = as_objective(found[0].record["settings"]["objective"])
     lines = [
         _line(each, rows.loc[shared], fresh[0].loc[shared], objective)
         for each, rows in zip(found, fresh, strict=True)
