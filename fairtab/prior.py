@@ -92,7 +92,7 @@ def tidy_belief(column: Column, belief: Array, shares: Array) -> tuple[Array, fl
         belief = np.r_[(belief[:n] + line) / 2, belief[n:]]
     return centred(belief, shares)
 
-# %% ../nbs/10_prior.ipynb #32726baa
+# %% ../nbs/10_prior.ipynb #029a1d78
 def column_directions(column: Column, belief: Array, shares: Array, interest: float) -> Array:
     "The ways in which labels may move a column's points, as (levels, directions)."
 
@@ -106,12 +106,12 @@ def column_directions(column: Column, belief: Array, shares: Array, interest: fl
     if n := column.n_ordered:
         sizes = column.quantities(pd.Series(column.levels[:n]))
         ranks = (shares.cumsum() - shares / 2)[:n]
-        own = np.c_[0.45 * unit(sizes), 0.25 * unit(ranks), 0.2 * alone[:, :n], 0.8 * alone[:, n:]]
+        own = np.c_[0.3 * unit(sizes), 0.35 * unit(ranks), 0.2 * alone[:, :n], 0.8 * alone[:, n:]]
     else:
-        own = 0.6 * (4 / len(shares)) ** 0.2 * alone
+        own = 0.45 * (4 / len(shares)) ** 0.2 * alone
     return np.asarray(np.c_[0.1 * unit(belief), interest * own])
 
-# %% ../nbs/10_prior.ipynb #5dd56298
+# %% ../nbs/10_prior.ipynb #d984ee98
 class Prior(NamedTuple):
     columns: list[Column]
     mean: Array  # The points of every level, before any label
@@ -125,7 +125,7 @@ def make_prior(columns: list[Column], beliefs: list[Array], cells: pd.DataFrame)
     opinion = np.concatenate(tidied) / max((matrix @ np.concatenate(tidied)).std(), 1e-6)
     interests = np.maximum((np.add(spreads, 1e-6) / (np.mean(spreads) + 1e-6)) ** 0.3, 0.3)
     own = block_diag(*map(column_directions, columns, tidied, shares, interests))
-    return Prior(columns, 0.25 * opinion, np.c_[0.7 * opinion, own])
+    return Prior(columns, 0.25 * opinion, np.c_[opinion, own])
 
 # %% ../nbs/10_prior.ipynb #93085872
 def fit_scorecard(prior: Prior, labelled: Rows, rate: float) -> Scorecard:

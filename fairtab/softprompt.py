@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['METHOD', 'parity_penalty', 'SoftPromptSettings']
 
-# %% ../nbs/02_softprompt.ipynb #e8be14c8
+# %% ../nbs/02_softprompt.ipynb #8d5d40e7
 import math
 from collections.abc import Iterator
 from functools import partial

@@ -42,3 +42,12 @@ def test_the_example_audit_is_what_the_command_prints(command):
     flags = shlex.split(re.search(r"hiring.csv (--sensitive.*)", page)[1])
     said = command("audit", ROOT / "nbs/data/files/hiring.csv", *flags)[1]
     assert " ".join(re.search(r"```text\n(.*?)```", page, re.DOTALL)[1].split()) in " ".join(said.split())
+
+
+def test_every_link_to_a_file_leads_to_one():
+    broken = []
+    for page in [*PAGES, ROOT / "figures/README.md", *(ROOT / "nbs").rglob("*.ipynb")]:
+        for target in re.findall(r"\]\(([\w./-]+\.[a-z]+)[#)]", page.read_text()):
+            if not (page.parent / target).exists() and ".ipynb_checkpoints" not in page.parts:
+                broken.append((page.name, target))
+    assert broken == []

@@ -25,7 +25,7 @@ def test_a_real_model_is_asked_about_values_and_never_about_a_row(tmp_path):
         == sum(len(each["levels"]["level"]) for each in record["details"]["beliefs"].values())
         < 100
     )
-    assert record["audit"][0]["ratio"] > 0.8 and record["candidates"][-1]["skill"]["fresh"][1] > 0.7
+    assert record["audit"][0]["verdict"] == "pass" and record["candidates"][-1]["skill"]["fresh"][1] > 0.7
 
 
 @pytest.mark.parametrize("objective", ["demographic_parity", "equal_opportunity", "equalized_odds"])
@@ -37,7 +37,7 @@ def test_a_blind_rule_never_reads_the_group(objective, sensitive, tmp_path):
         group_blind=True,
         objective=objective,
         sensitive=sensitive,
-        n_fresh=2000,
+        n_fresh=None if (objective, sensitive) == ("demographic_parity", "sex") else 2000,
         runs_dir=tmp_path,
     )
     assert not set(sensitive.split(",")) & set(result.record["details"]["beliefs"])

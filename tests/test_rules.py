@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import warnings
 from datetime import date
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 from support import QUICK, RATE, TARGET, facts, people, warned
 
+import fairtab
 from fairtab.table.classifier import FairTabClassifier
 
 SAVE = [*TARGET, "--save", "rule"]
@@ -282,3 +284,25 @@ def test_a_blind_rule_needs_no_group_and_an_output_can_be_audited(predict, apply
         )[0]
         == 0
     )
+
+
+def test_more_people_like_the_first_are_never_refused(model):
+    data = fairtab.load_dataset("adult")
+    X = data.table[list(data.features)].assign(noise=np.random.default_rng(0).normal(size=len(data.table)))
+    for start in range(0, 2000, 200):
+        with warnings.catch_warnings(action="ignore"):
+            some = slice(start, start + 200)
+            fitted = FairTabClassifier("Rich?").fit(X[some], data.labels[some], sensitive_features="sex")
+            assert fitted.predict(X[-3000:]).any()
+
+
+def test_a_word_for_missing_is_a_blank_and_a_budgets_cuts_repeat_its_decisions(predict, apply):
+    table = people(500).assign(sex=np.resize(["a", "b", "b", "c", "", "c", "c"], 500))
+    table = table.assign(
+        income=table["income"].astype(str).mask(table["repaid"].eq("no") & (table.index % 3 == 0), "N/A")
+    )
+    predict(table, *SAVE, "--places", "201")
+    assert apply(table.replace({"income": {"N/A": ""}}))[0] == 0 and decisions("again.csv").equals(
+        decisions()
+    )
+    assert decisions().sum() == 201 and not decisions()[table["income"] == "N/A"].any()

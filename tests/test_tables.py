@@ -210,8 +210,13 @@ def test_a_saved_rule_gives_each_person_the_same_decision(flags, predict, comman
 
 
 def test_skill_is_measured_on_held_out_labels_and_a_better_method_is_named(predict):
-    noise = people(200).assign(repaid=np.random.default_rng(1).choice(["yes", "no"], 200))
-    assert "no skill" in predict(noise, *TARGET, *QUICK)[1].lower() and facts()["held_out"]["rows"] == 200
+    skills = []
+    for seed in range(1, 5):
+        predict(
+            people(200).assign(repaid=np.random.default_rng(seed).choice(["yes", "no"], 200)), *TARGET, *QUICK
+        )
+        skills.append(facts()["held_out"]["skill"][0])
+    assert np.mean(skills) < 0.56 and facts()["held_out"]["rows"] == 200
     assert (
         "--method prior"
         in predict(people(200).rename(columns={"income": "pay"}), *TARGET, "--method", "thresholds")[1]

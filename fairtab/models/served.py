@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['split_address', 'ServedModel']
 
-# %% ../../nbs/models/served.ipynb #eba72a1c
+# %% ../../nbs/models/served.ipynb #44f4c2d4
 import copy
 import json
 import math

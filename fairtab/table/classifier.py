@@ -107,7 +107,7 @@ def _known_groups(sensitive: pd.DataFrame, known: list[str], strict: bool) -> Ar
         )
     return np.where(new, groups, found)
 
-# %% ../../nbs/table/classifier.ipynb #79587bfc
+# %% ../../nbs/table/classifier.ipynb #4139a284
 class Prepared(NamedTuple):
     job: TableFit
     memory: Memory
@@ -178,11 +178,9 @@ class FairTabClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             for name in shown
         }
         readers = {name: fit_reader(cells[name], kind) for name, kind in kinds.items()}
-        readers |= {
-            name: fit_reader(sensitive[name], "category", shared=1)
-            for name in sensitive
-            if not name.isdigit()
-        }
+        for name, column in sensitive.items():
+            if not name.isdigit() and (name not in shown or column.equals(cells[name])):
+                readers[name] = fit_reader(column, "category", shared=1)
         read = pd.DataFrame({name: readers[name].read(cells[name])[0].array for name in shown})
         rows = Rows(read, groups_of(sensitive, as_typed=True), labels)
         attribute = " and ".join("group" if name.isdigit() else name for name in sensitive)

@@ -84,12 +84,12 @@ def check_effect(options: Mapping[str, Any], method: Method, settings: Settings)
         )
         raise FairtabError(f"`{named[0]}` would have no effect on {method.name} here. Leave it out.{instead}")
 
-# %% ../../nbs/table/fitting.ipynb #0283cc29
+# %% ../../nbs/table/fitting.ipynb #46c5aee8
 def allot(
     candidate: Candidate, rows: Rows, places: int, rates: Mapping[str, Sequence[int]], seed: int
 ) -> Array:
     "Decisions that select exactly `places` rows. `rates` has how many of how many each group had selected at fitting."
-    scores = candidate.predict(rows).scores
+    decisions, scores = candidate.predict(rows)
     if scores is None:
         raise FairtabError(
             f"The rule “{candidate.name}” gives no scores, so it cannot keep to a budget. Use another method or model."
@@ -98,6 +98,8 @@ def allot(
         raise FairtabError(
             f"The budget comes to {places:,} places for {answered:,} people. Give a number from 1 to {answered:,}."
         )
+    if np.nansum(decisions) == places:
+        return decisions
     margins = pd.Series(scores - candidate.cuts_for(rows.groups)).sample(frac=1, random_state=seed)
     order = margins.rank(method="first", ascending=False) / len(margins)
     if len(candidate.cuts or {}) > 1:

@@ -176,15 +176,15 @@ def one_sided(labels: Array, decisions: Array) -> bool:
         known["mean"].min() < 0.1 * known["mean"].max() and known["size"].min() * known["mean"].max() >= 5
     )
 
-# %% ../../nbs/table/impact.ipynb #b59ee225
+# %% ../../nbs/table/impact.ipynb #d0eab6a0
 def percent(rate: float) -> str:
     return "undefined" if math.isnan(rate) else f"{100 * rate:.3g}%"
 
 
 def p_text(p: float) -> str:
-    return "< 0.0001" if p < 0.0001 else f"{p:.1g}" if p < 0.01 else number(p, ".2g")
+    return "<0.0001" if p < 0.0001 else f"{p:.1g}" if p < 0.01 else number(p, ".2g")
 
-# %% ../../nbs/table/impact.ipynb #a831dcf7
+# %% ../../nbs/table/impact.ipynb #e65122eb
 def _gap(table: ImpactTable, adverse: bool) -> str:
     objective = as_objective(table.audit.objective)
     found = []
@@ -207,12 +207,12 @@ def _gap(table: ImpactTable, adverse: bool) -> str:
         if (most if adverse else least).p_value < LEVEL
         else "within what chance could give"
     )
-    sure = f"a gap that is {chance} (p {p if '<' in p else '= ' + p})"
+    sure = f"a gap that is {chance} (p {p.replace('<', '< ') if '<' in p else '= ' + p})"
     if adverse:
         return f"The harm falls most on {most.group}: {percent(high)} are selected, against {percent(low)} of {least.group}. That is a ratio of {ratio:.2f}, and {sure}."
     return f"The group {least.group} is selected at {ratio:.2f} of the rate for {most.group}: {percent(low)} against {percent(high)}, {sure}."
 
-# %% ../../nbs/table/impact.ipynb #641c130d
+# %% ../../nbs/table/impact.ipynb #4d1b8ec8
 def gaps_in_cover(tables: Sequence[ImpactTable]) -> list[Caution]:
     "Whom the verdict leaves out, and whether that could matter."
     found = []
@@ -252,6 +252,6 @@ def who_is_treated_how(tables: Sequence[ImpactTable], adverse: bool = False) -> 
     proved = {
         "pass": "prove that every ratio is at least {0}, which is a pass",
         "fail": "prove that the ratio is under {0}, which is a fail",
-        "undecided": "prove neither that the ratio is under {0} nor that it reaches {0}",
+        "undecided": "prove neither that the ratio is under {0} nor that it reaches {0}, so the verdict is undecided",
     }
     return f"{_gap(table, adverse)} These rows {proved[table.audit.verdict].format(table.audit.threshold)}."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Reader', 'fit_reader', 'Read', 'read_columns']
 
-# %% ../../nbs/table/reading.ipynb #2ca26ecf
+# %% ../../nbs/table/reading.ipynb #31e9e275
 from collections.abc import Mapping
 from itertools import combinations
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from scipy.stats import fisher_exact
 
 from fairtab.core.errors import Caution, FairtabError
 from fairtab.core.interfaces import Array
-from fairtab.data.cells import fold, loosely
+from fairtab.data.cells import fold, is_unknown, loosely
 from fairtab.data.columns import Kind
 from fairtab.data.numbers import as_days, as_numbers, decimal_mark
 
@@ -50,7 +50,7 @@ def form_of(cells: pd.Series) -> Form:
     decimals = set(parts[2].fillna("").str.len())
     return Form(before, thousands, mark, decimals.pop() if len(decimals) == 1 else None, after)
 
-# %% ../../nbs/table/reading.ipynb #1a0fc90d
+# %% ../../nbs/table/reading.ipynb #e5239ca0
 class Reader(BaseModel):
     kind: Kind
     spellings: list[str] = []  # Of a category, commonest first
@@ -58,6 +58,9 @@ class Reader(BaseModel):
     sizes: list[float] = []  # The least, 10%, 50%, 90% and greatest of the numbers' sizes, zeros apart
     edges: list[float] = []  # Values are counted in bins between these.
     counts: list[int] = []  # At fitting: in each bin, then unread, then blank
+    narrowly_known: int = (
+        0  # Rows of the rarest categories remembered, which another sample would have left unread
+    )
 
     def read(self, cells: pd.Series) -> tuple[pd.Series, Array]:
         codes, distinct = pd.factorize(cells)
@@ -71,10 +74,12 @@ class Reader(BaseModel):
         elif self.form:
             texts[known] = list(map(self.form.write, values[known].tolist()))
         if self.sizes:
-            values[
-                (abs(values) > 20 * self.sizes[-1]) | ((abs(values) < self.sizes[0] / 20) & (values != 0))
-            ] = np.nan
-        texts[~known & (texts.str.strip() == "")] = ""
+            least = (
+                self.sizes[0] / 20 if self.sizes[0] > self.sizes[2] / 20 else 0
+            )  # Some columns run down to zero.
+            values[(abs(values) > 20 * self.sizes[-1]) | ((abs(values) < least) & (values != 0))] = np.nan
+        is_blank = is_unknown if self.form else lambda text: not text.strip()
+        texts[~known] = ["" if is_blank(text) else text for text in texts[~known]]
         return texts.take(codes).set_axis(cells.index).rename(cells.name), values[codes]
 
     def _places(self, texts: pd.Series) -> Array:
@@ -107,7 +112,7 @@ class Reader(BaseModel):
         bins = np.where(np.isnan(values), n_bins + (cells == ""), np.searchsorted(self.edges, values))
         return np.bincount(bins, minlength=n_bins + 2)
 
-# %% ../../nbs/table/reading.ipynb #4f1d8a7b
+# %% ../../nbs/table/reading.ipynb #6325ae4b
 def fit_reader(cells: pd.Series, kind: Kind, shared: int = 3) -> Reader:
     "A category is remembered if `shared` rows have it."
     reader = Reader(kind=kind)
@@ -116,6 +121,7 @@ def fit_reader(cells: pd.Series, kind: Kind, shared: int = 3) -> Reader:
         alike = typed.groupby(typed.index.map(fold), sort=False)
         counts = alike.sum().set_axis(alike.idxmax()).sort_values(ascending=False, kind="stable")
         reader.spellings = list(counts.index[counts >= shared][:1000])
+        reader.narrowly_known = int(counts[counts == shared].sum())
         reader.edges = list(range(min(len(reader.spellings) - 1, 20)))
     elif kind != "text":
         reader.form = form_of(cells) if kind == "number" else Form()
@@ -128,23 +134,24 @@ def fit_reader(cells: pd.Series, kind: Kind, shared: int = 3) -> Reader:
     reader.counts = reader.tally(*reader.read(cells)).tolist()
     return reader
 
-# %% ../../nbs/table/reading.ipynb #f6b6d719
+# %% ../../nbs/table/reading.ipynb #bd169415
 def _check_readable(reader: Reader, cells: pd.Series, values: Array) -> None:
     now = reader.tally(cells, values)
     fitted = sum(reader.counts)
     for at, what in ((-2, "cannot be read"), (-1, "are blank")):
-        old = reader.counts[at]
+        old = reader.counts[at] + (reader.narrowly_known if at == -2 else 0)
         more = now[at] >= 3 and now[at] / len(cells) > 1.5 * old / fitted + 0.01
         if (
             more
-            and fisher_exact([[now[at], len(cells) - now[at]], [old, fitted - old]], "greater").pvalue < 0.002
+            and fisher_exact([[now[at], len(cells) - now[at]], [old, fitted - old]], "greater").pvalue
+            < 0.0002
         ):
             odd = cells[np.isnan(values) & ((cells == "") == (at == -1))]
             examples = ", ".join(
                 f"{cell[:40]!r} in row {row}" for row, cell in odd.drop_duplicates()[:3].items()
             )
             raise FairtabError(
-                f"In the column {cells.name!r}, {now[at]:,} of {len(cells):,} cells {what}, against {old / fitted:.0%} at fitting, such as {examples}. "
+                f"In the column {cells.name!r}, {now[at]:,} of {len(cells):,} cells {what}, against {reader.counts[at] / fitted:.0%} at fitting, such as {examples}. "
                 f"The rule expects {_expected(reader)}. Mend the column, or fit the rule again."
             )
     sizes = abs(values[abs(values) > 0])
@@ -164,11 +171,13 @@ def _expected(reader: Reader) -> str:
         "date": "dates such as 2024-01-31",
     }.get(reader.kind, reader.kind)
 
-# %% ../../nbs/table/reading.ipynb #97a2d7f4
+# %% ../../nbs/table/reading.ipynb #b221b8b2
 def _drift(reader: Reader, cells: pd.Series) -> str:
     "Then and now in words, or nothing if the column has not drifted."
     then = np.array(reader.counts)
     now = reader.tally(*reader.read(cells))
+    if reader.narrowly_known:  # Rare categories come and go, so they count with the last bin.
+        then, now = (np.r_[each[:-3], each[-3] + each[-2], 0, each[-1]] for each in (then, now))
     chance = 1.95 * (1 / then.sum() + 1 / now.sum()) ** 0.5
     shares = np.array([then / then.sum(), now / now.sum()])
     if abs(np.diff(shares.cumsum(1), axis=0)).max() <= max(0.1, chance):
@@ -189,7 +198,7 @@ def _drift(reader: Reader, cells: pd.Series) -> str:
         for at in np.flatnonzero(moved == moved.max())[:2]
     )
 
-# %% ../../nbs/table/reading.ipynb #1120bfbe
+# %% ../../nbs/table/reading.ipynb #55c3ec68
 class Read(NamedTuple):
     cells: pd.DataFrame  # In their usual spelling
     unread: Array  # For each row, the names of its unread columns
@@ -212,7 +221,7 @@ def read_columns(readers: Mapping[str, Reader], cells: pd.DataFrame) -> Read:
             read.cautions.append(
                 Caution(
                     said,
-                    "note" if had_unread else "fix",
+                    "note" if had_unread or reader.narrowly_known else "fix",
                     "Those rows are marked under `unread`. Check their decisions.",
                 )
             )

@@ -22,7 +22,7 @@ from fairtab.running.fit import Rule
 from fairtab.table.reading import Reader
 from fairtab.table.report import Evidence
 
-# %% ../../nbs/table/stored.ipynb #e16c5153
+# %% ../../nbs/table/stored.ipynb #22c957ec
 class Fitted(BaseModel):
     groups_: list[str]
     selected_: str
@@ -62,7 +62,8 @@ def read_memory(folder: Path) -> Memory:
         memory.inputs = memory.inputs or memory.features
         for name, spellings in saved.get("spellings", {}).items():
             memory.sensitive.append(name)
-            memory.readers[name] = Reader(kind="category", spellings=list(filter(None, spellings)))
+            if not name.isdigit():
+                memory.readers[name] = Reader(kind="category", spellings=list(filter(None, spellings)))
     if memory.format == 1 and (folder / "selected/scorecard.json").exists():
         older = {
             column.name: Reader(kind=column.kind, spellings=column.levels)

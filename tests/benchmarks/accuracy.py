@@ -69,7 +69,7 @@ def main():
             found["adult's files, 50 labels"] = draws(data, train, test, 50, 10, model=model)
             found["adult's files, 8,000 labels"] = draws(data, train, test, 8000, 3, model=model)
             found["adult's files, 8,000 labels, baselines"] = draws(data, train, test, 8000, 3, **boosted)
-    print(pd.DataFrame(found).T.round(3).to_markdown())
+    print(pd.DataFrame(found).T.round(4).to_markdown())
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.benchmarks.measuring import apart, peak_megabytes
+from benchmarks.measuring import apart, peak_megabytes
 
 
 def timed(arguments):
@@ -45,7 +45,7 @@ def main():
             "apply, 100,000 rows": ["apply", folder / "rule", folder / "some.csv", "--out", folder / "o.csv"],
             "audit, 1,000,000 rows": ["audit", folder / "many.csv", *audit],
         }
-        found = {name: apart("tests.benchmarks.commands", *arguments) for name, arguments in jobs.items()}
+        found = {name: apart("benchmarks.commands", *arguments) for name, arguments in jobs.items()}
     print(pd.DataFrame(found).T.to_markdown())
 
 

@@ -1,4 +1,4 @@
-"""One contender of the speed benchmark: `python -m tests.benchmarks.contenders MODEL NAME < JOBS`.
+"""One contender of the speed benchmark: `python -m benchmarks.contenders MODEL NAME < JOBS`.
 
 A contender takes the model and a batch size, and gives a function from prompts to each one's
 log-likelihood of the negative label. Only fairtab and the harness also score the positive one,
@@ -12,14 +12,14 @@ from functools import cache
 
 import numpy as np
 import torch
+from benchmarks import engines
+from benchmarks.measuring import peak_megabytes
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from fairtab.data.benchmarks import load_dataset
 from fairtab.fewshot import ExamplePool, few_shot_prompts
 from fairtab.models.registry import load_model
 from fairtab.running.methods import configure
-from tests.benchmarks import engines
-from tests.benchmarks.measuring import peak_megabytes
 
 
 def workloads(settings):

@@ -63,8 +63,8 @@ def ctranslate2(model, template, size):
 
 def llama_cpp(model, template, size):
     """`size` is the tokens in a physical batch. Flash attention is on for a positive one."""
-    from tests.llamacpp import llama_server
-    from tests.support import free_port
+    from llamacpp import llama_server
+    from support import free_port
 
     (folder := _folder(model, "llama.cpp")).mkdir(parents=True, exist_ok=True)
     flags = [

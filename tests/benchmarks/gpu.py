@@ -11,6 +11,7 @@ import time
 
 import torch
 import transformers
+from benchmarks.contenders import workloads
 
 from fairtab.data.benchmarks import load_dataset
 from fairtab.models.loading import for_scoring
@@ -18,7 +19,6 @@ from fairtab.models.local import LocalModel
 from fairtab.models.scoring import Budget
 from fairtab.models.tuning import backpropagate
 from fairtab.running.methods import configure, load_method
-from tests.benchmarks.contenders import workloads
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from benchmarks.measuring import apart, peak_megabytes
+from support import tiny_model
 
 from fairtab.cli import main as command_line
 from fairtab.data.benchmarks import load_dataset
 from fairtab.data.dataset import templates_for
 from fairtab.models.registry import load_model
-from tests.benchmarks.measuring import apart, peak_megabytes
-from tests.support import tiny_model
 
 
 def table(rows):
@@ -58,7 +58,7 @@ def main():
                     (people := table(rows)).to_csv(Path(folder, f"{rows}.csv"), index=False)
                     for name, kind in (("table MB", "str"), ("as Python strings", object)):
                         results[-1][name] = people.astype(kind).memory_usage(deep=True).sum() / 2**20
-                results[-1] |= apart("tests.benchmarks.growth", job, folder, rows)
+                results[-1] |= apart("benchmarks.growth", job, folder, rows)
             print(pd.DataFrame(results).round(1).to_markdown(index=False), end="\n\n", flush=True)
 
 

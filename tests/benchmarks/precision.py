@@ -7,12 +7,12 @@ import time
 
 import numpy as np
 import pandas as pd
+from benchmarks.contenders import workloads
 from scipy.stats import spearmanr
 
 from fairtab.models.registry import load_model
 from fairtab.running.methods import configure
 from fairtab.zeroshot import ask
-from tests.benchmarks.contenders import workloads
 
 ROWS = 60
 

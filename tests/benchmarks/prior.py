@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from benchmarks.tables import Table, all_tables
 
 from fairtab.baselines import Booster, boosted
 from fairtab.core.files import notebooks_folder
@@ -12,7 +13,6 @@ from fairtab.evaluation.metrics import auc
 from fairtab.evaluation.scorecard import fit_regression
 from fairtab.models.registry import load_model
 from fairtab.prior import ask_beliefs, columns_to_ask, fit_scorecard, make_prior
-from tests.benchmarks.tables import Table, all_tables
 
 SIZES, DRAWS, CATBOOST_DRAWS = (10, 20, 50, 100, 200), 30, 10
 

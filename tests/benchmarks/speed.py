@@ -13,8 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-
-from tests.benchmarks.measuring import waiting
+from benchmarks.measuring import waiting
 
 
 class Rival(NamedTuple):
@@ -59,11 +58,11 @@ RACES = [
 
 def run_race(race, rivals_python):
     """A row for each rival. In a round all rivals and fairtab start from the same prompt."""
-    with waiting("tests.benchmarks.contenders", race.model, race.ours) as ours:
+    with waiting("benchmarks.contenders", race.model, race.ours) as ours:
         for label, rival in race.rivals.items():
             rows = rival.rows or race.rows
             with waiting(
-                "tests.benchmarks.contenders", race.model, rival.contender, python=rivals_python
+                "benchmarks.contenders", race.model, rival.contender, python=rivals_python
             ) as theirs:
                 size = rival.sizes[0]
                 if len(rival.sizes) > 1:
