@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['main']
 
-# %% ../nbs/cli.ipynb #8c7d2d5d
+# %% ../nbs/cli.ipynb #b4864e09
 import io
 import sys
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from typing import Annotated, Any
 
 from cyclopts import App, CycloptsError, Parameter
 
-from fairtab.core.code import check_exported
+from fairtab.core.code import IMPORTED, check_exported
 from fairtab.core.errors import FairtabError
 
 # %% ../nbs/cli.ipynb #25b32f33
@@ -87,14 +87,14 @@ def figures(*, records: Path = Path("figures/records"), out: Path = Path("figure
 for command in (reproduce, demo, figures):
     app.command(command)
 
-# %% ../nbs/cli.ipynb #f2e5cf77
+# %% ../nbs/cli.ipynb #b3df29ac
 def main(arguments: Sequence[str] | None = None) -> int:
     "Run a command, and return its exit status."
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A terminal may lack a group's letters.
     try:
-        check_exported()
+        check_exported(*IMPORTED)
         command, given, _ = app.parse_args(arguments, exit_on_error=False, print_error=False)
         result = command(*given.args, **given.kwargs)
     except (FairtabError, OSError, CycloptsError) as error:

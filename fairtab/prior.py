@@ -236,15 +236,16 @@ def candidates_of(card: Scorecard, task: Task, settings: PriorSettings) -> tuple
     )
     return [plain, Candidate("scorecard, group-blind", {}, blind, cuts, blind.save)], notes
 
-# %% ../nbs/10_prior.ipynb #27052d8f
+# %% ../nbs/10_prior.ipynb #344f6bf3
 def search(task: Task, model: Model, settings: PriorSettings, evaluate: Evaluate) -> Proposal:
     task = with_every_row(task)
     cells = reference_cells(task, settings)
     columns = columns_to_ask(cells, task.kinds, settings.max_prompts)
     prior = make_prior(columns, ask_beliefs(model, task.template, columns), cells)
     candidates, notes = candidates_of(fit_scorecard(prior, task.training, task.rate), task, settings)
-    details = {"beliefs": points_told(prior, candidates[-1].answer, cells), "labels": len(task.training)}
-    if unused := [name for name in task.test.cells if name not in details["beliefs"]]:
+    told = points_told(prior, candidates[-1].answer, cells)
+    details = {"beliefs": told, "labels": len(task.training)}
+    if unused := [name for name in task.test.cells if name not in told]:
         notes.append(
             f"No points are given for these columns, which are protected, free text, ids or constant: {', '.join(unused)}."
         )
@@ -255,11 +256,11 @@ def search(task: Task, model: Model, settings: PriorSettings, evaluate: Evaluate
             )
     return Proposal(candidates, candidates[-1].name, candidates[0].name, details, notes)
 
-# %% ../nbs/10_prior.ipynb #253b786f
+# %% ../nbs/10_prior.ipynb #80f0267e
 def reference_cells(task: Task, settings: PriorSettings) -> pd.DataFrame:
     "Up to 20,000 unlabelled rows, with the columns that the scorecard may use."
     rows = task.test.take(np.sort(np.random.RandomState(0).permutation(len(task.test))[:20_000]))
-    allowed = [] if settings.group_blind else list(settings.features or ())
+    allowed = settings.features if settings.features and not settings.group_blind else ()
     barred = [name for name in protected_columns(rows, task.attribute) if name not in allowed]
     personal = [name for name in rows.cells if name not in task.kinds and identifies(rows.cells[name])]
     return rows.cells.drop(columns=barred + personal)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['METHOD', 'parity_penalty', 'SoftPromptSettings']
 
-# %% ../nbs/02_softprompt.ipynb #8d5d40e7
+# %% ../nbs/02_softprompt.ipynb #68b164b8
 import math
 from collections.abc import Iterator
 from functools import partial
@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-import pandas as pd
 import torch
 from pydantic import Field
 from torch import Tensor

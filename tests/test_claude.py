@@ -170,9 +170,7 @@ def test_held_answers_use_structured_output(tmp_path, monkeypatch):
     with serving(respond) as url:
         monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
         monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
-        record = run(
-            "selfrefine", model="claude", scale="smoke", batch_size=12, runs_dir=str(tmp_path).record
-        )
+        record = run("selfrefine", model="claude", scale="smoke", batch_size=12, runs_dir=tmp_path).record
     assert chosen(record) == 1 and record["details"]["tally"]["rows that fell back to zero-shot"] == 0
 
 

@@ -41,7 +41,9 @@ def surroundings(request, warm_cache, monkeypatch):
 
 
 @pytest.mark.parametrize(("method", "change"), list(matrix()))
-def test_a_method_runs_and_writes_its_files(method, change, surroundings, tmp_path):
+def test_a_method_runs_and_writes_its_files(method, change, surroundings, tmp_path, monkeypatch):
+    if method == "fewshot":  # A warm cache would leave no progress to show.
+        monkeypatch.setenv("FAIRTAB_CACHE", str(tmp_path / "cold"))
     model = REAL if (method, change.get("dataset")) == ("fewshot", "german") else SMALLEST
     done = papermill(NOTEBOOKS[method], tmp_path, model=model, scale="smoke", **change)
     assert done.returncode == 0, done.stderr[-3000:]

@@ -152,7 +152,8 @@ def test_passes_shrink_when_memory_runs_out(name, tiny):
         if inputs[0].numel() > 40:
             raise torch.OutOfMemoryError("CUDA out of memory")
 
-    model.net.get_input_embeddings().register_forward_pre_hook(small_card)
+    reader = model.net.get_encoder() if model.config.is_encoder_decoder else model.net
+    reader.get_input_embeddings().register_forward_pre_hook(small_card)
     np.testing.assert_allclose(model.score(prompts, LABELS, answer_prefix=PREFIX), expected, atol=1e-3)
     assert model.budget.tokens < 100
 

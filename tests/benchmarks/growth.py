@@ -42,7 +42,17 @@ def predict(folder, rows):
     flags = ["--sensitive", "sex", "--rate", "0.25", "--question", "Rich?", "--model", f"{folder}/model"]
     started = time.perf_counter()
     with contextlib.redirect_stdout(io.StringIO()):
-        if command_line(["predict", f"{folder}/{rows}.csv", *flags, "--out", f"{folder}/out.csv"]):
+        if command_line(
+            [
+                "predict",
+                f"{folder}/{rows}.csv",
+                *flags,
+                "--method",
+                "thresholds",
+                "--out",
+                f"{folder}/out.csv",
+            ]
+        ):
             sys.exit(1)
     return {"seconds": time.perf_counter() - started}
 
