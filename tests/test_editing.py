@@ -79,8 +79,9 @@ def test_the_documented_method_runs_and_exports_beside_a_copy_and_a_syntax_error
     assert status == 0 and "03_fewshot-Copy1.ipynb is a copy" in said
     assert (checkout / "fairtab/fewshot.py").read_text() == (ROOT / "fairtab/fewshot.py").read_text()
     sweep = ["reproduce", "--methods", "hide", "--datasets", "adult", "--scale", "smoke"]
-    status, said = python("-c", f"import fairtab.cli as c; raise SystemExit(c.main({sweep}))")
-    assert status == 0 and "1 skipped" in said, said[-3000:]  # The export has the notebook's fingerprint.
+    for outcome in ("1 done", "1 skipped"):  # An export changes the package's code, so the run is made again.
+        status, said = python("-c", f"import fairtab.cli as c; raise SystemExit(c.main({sweep}))")
+        assert status == 0 and outcome in said, said[-3000:]
 
     (checkout / "nbs/12_hide.ipynb").write_text(json.dumps(notebook).replace("def search(", "def search(("))
     status, said = export()
