@@ -16,11 +16,11 @@ demo: .venv/installed
 test: export OMP_NUM_THREADS = 1
 test: lint drift
 	FAIRTAB_CACHE="$$(mktemp -d)" $(BIN)/nbdev_test --n_workers 2
-	$(BIN)/pytest -q --numprocesses 2
+	$(BIN)/pytest -q --numprocesses 2 --dist worksteal
 
 test-full: export OMP_NUM_THREADS = 1
 test-full: test
-	$(BIN)/pytest -q --numprocesses 2 -m full
+	$(BIN)/pytest -q --numprocesses 2 --dist worksteal -m full
 
 lint: .venv/installed
 	$(BIN)/ruff check

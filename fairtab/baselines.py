@@ -139,7 +139,7 @@ def restore(params: dict[str, Any], template: Template, model: None, folder: Pat
     trees = CatBoostClassifier().load_model(str(folder / "catboost.cbm"))
     return partial(tree_answers, trees, params.get("marks", dict.fromkeys(params["numeric"], ".,")))
 
-# %% ../nbs/05_baselines.ipynb #1cc33fb8
+# %% ../nbs/05_baselines.ipynb #5dc7ffd4
 def plot_draws(records: Sequence[Record], paper: Sequence[float] = ()) -> Figure:
     "The pick of each run on one dataset, beside the `paper`'s accuracy and DP ratio."
     rows = scores(records, "test")
@@ -152,14 +152,15 @@ def plot_draws(records: Sequence[Record], paper: Sequence[float] = ()) -> Figure
     ):
         for at in rows.index:
             mark_rule(
-                axes, rows.loc[[at]], "" if at else "Our draws", marker="o", color=METHOD_COLOURS["baselines"]
+                axes, rows.loc[[at]], label="" if at else "Our draws", color=METHOD_COLOURS["baselines"]
             )
         if paper:
-            axes.plot(paper[1], 100 * paper[0], "k*", ms=13, label="The paper")
+            axes.plot(paper[1], paper[0], "k*", ms=13, label="The paper")
         frame_tradeoff(axes, rows["audit"][0])
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return figure
 
-# %% ../nbs/05_baselines.ipynb #2bad0e51
+# %% ../nbs/05_baselines.ipynb #38431111
 _SCALES: dict[str, dict[str, Any]] = {"paper": {"n_draws": 10}, "smoke": {"n_trees": 50, "grid_size": 4}}
 METHOD = Method(
     name="baselines",
@@ -170,5 +171,6 @@ METHOD = Method(
     scales=_SCALES,
     needs="no model",
     plot=plot_draws,
+    samples_rows=False,
     learns=True,
 )

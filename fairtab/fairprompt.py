@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['METHOD', 'FairPromptSettings']
 
-# %% ../nbs/01_fairprompt.ipynb #64540d79
+# %% ../nbs/01_fairprompt.ipynb #1f1a5136
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -21,17 +21,18 @@ from fairtab.core.errors import Bar
 from fairtab.core.interfaces import Candidate, Evaluate, Feedback, Method, Proposal, Work
 from fairtab.core.settings import Settings
 from fairtab.data.task import Task
-from fairtab.evaluation.metrics import number
+from fairtab.evaluation.metrics import Estimate, number
 from fairtab.evaluation.plots import (
-    PALETTE,
+    ACCURACY_AXIS,
     RATIO_AXIS,
+    by_rule,
     canvas,
+    draw_bars,
     early_exits,
     plot_tradeoff,
     sources,
-    whiskers,
 )
-from fairtab.evaluation.records import Record, entry_named, estimate, model_name, scores, told
+from fairtab.evaluation.records import Record, estimate, model_name, scores
 from fairtab.models.base import Model, Reply
 from fairtab.models.registry import load_model
 from fairtab.zeroshot import answerer, zero_shot_work
@@ -229,34 +230,39 @@ def plan(task: Task, settings: FairPromptSettings) -> list[Work]:
         Work(settings.iterations, meta, meta, REPLY_TOKENS, model=settings.meta_model),
     ]
 
-# %% ../nbs/01_fairprompt.ipynb #f97a2bb8
+# %% ../nbs/01_fairprompt.ipynb #b1d2b706
 def plot_manual(records: Sequence[Record]) -> Figure:
-    "The default and the three manual prompts, for each model."
-    names = {"default": "Default", "manual 1": "Ignore it", "manual 2": "Same rate", "manual 3": "Favour one"}
-    shown = [record | {"candidates": [entry_named(record, name) for name in names]} for record in records]
-    found = [
-        scores([record | {"selected": "default", "controls": {}}], "test", "candidate") for record in shown
-    ]
-    moved = np.nan_to_num([rows["DP"][1:] - rows["DP"][0] for rows in found])
-    title = f"The manual prompts move the DP ratio on test rows by {moved.min():+.2f} to {moved.max():+.2f}."
-    if len(records) == 1 and len(best := scores(records, role="best manual")):
-        title += f" On fresh rows, the best of them takes it from {told(scores(records, role='unmitigated'), 'DP')} to {told(best, 'DP')}."
-    note = f"95% intervals over test rows of {records[0]['dataset']['name']}.{early_exits(shown)} A missing bar is a ratio of 0 or an undefined one. {sources(records)}"
-    with canvas(title, note, columns=2) as (figure, (left, right)):
-        width = 0.7 / len(records)
-        for n, (record, rows) in enumerate(zip(records, found, strict=True)):
-            places = np.arange(4) + (n - (len(records) - 1) / 2) * width
-            look = {"color": PALETTE[n % 10], "hatch": ["", "//", ".."][n % 3], "label": model_name(record)}
-            for axes, measure, scale in ((left, "accuracy", 100), (right, "DP", 1)):
-                bars = whiskers([estimate(row, measure) for row in rows.itertuples()], scale)
-                axes.bar(places, scale * rows[measure], width, yerr=bars, capsize=3, **look)
-                axes.set_xticks(range(4), names.values())
-        left.axhline(
-            100 * found[0]["audit"][0].majority.value, color="black", ls=":", lw=1, label="Majority class"
-        )
-        left.set(xlabel="Fairness instruction", ylabel="Accuracy (%)", ylim=(0, 110))
-        right.set(xlabel="Fairness instruction", ylabel=RATIO_AXIS, ylim=(0, 1.03))
-        left.legend(loc="upper center", ncols=2, fontsize=8)
+    "The default and the three manual prompts on the test rows, for each model."
+    names = {
+        "default": "No instruction",
+        "manual 1": "Ignore it",
+        "manual 2": "Same rate",
+        "manual 3": "Favour one",
+    }
+
+    def measured(runs: Sequence[Record], measure: str) -> dict[str, Estimate]:
+        found = {}
+        for row in scores(runs, "test", "candidate").itertuples():
+            if row.name in names:
+                found[f"{names[row.name]}\n{model_name(row.record)}, {row.audit.counts.sum():,} rows"] = (
+                    estimate(row, measure)
+                )
+        return found
+
+    panels = by_rule(records)
+    ratios = ", ".join(number(each.value) for each in measured(records[:1], "DP").values())
+    title = f"With no instruction and with the paper's three, the DP ratio of {model_name(records[0])} on test rows is {ratios}."
+    note = f"95% intervals over test rows of {records[0]['dataset']['name']}.{early_exits(records)} {sources(records)}"
+    with canvas(title, note, columns=2, sharey=True) as (figure, all_axes):
+        figure.set_figheight(2.2 + 2.2 * len(records))
+        for axes, (measure, label) in zip(
+            all_axes, {"accuracy": ACCURACY_AXIS, "DP": RATIO_AXIS}.items(), strict=True
+        ):
+            draw_bars(
+                axes,
+                {heading.partition(":")[0]: measured(runs, measure) for heading, runs in panels.items()},
+                label,
+            )
     return figure
 
 # %% ../nbs/01_fairprompt.ipynb #6b66b4f7

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['METHOD', 'FewShotSettings']
 
-# %% ../nbs/03_fewshot.ipynb #743a930e
+# %% ../nbs/03_fewshot.ipynb #f2eccbe1
 import textwrap
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
@@ -15,6 +16,7 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+import seaborn as sns
 from matplotlib.figure import Figure
 from pydantic import Field
 
@@ -35,9 +37,8 @@ from fairtab.core.interfaces import (
 from fairtab.core.settings import PARITY, Listed, Settings, Share
 from fairtab.data.numbers import Similarity
 from fairtab.data.task import Task, Template
-from fairtab.evaluation.metrics import number
-from fairtab.evaluation.plots import MARKERS, PALETTE, canvas, early_exits, sources
-from fairtab.evaluation.records import Record, scores
+from fairtab.evaluation.plots import PALETTE, by_rule, canvas, early_exits, sources
+from fairtab.evaluation.records import Record, method_title, scores
 from fairtab.models.base import Model
 from fairtab.zeroshot import ask, pseudo_labelled, zero_shot_work
 
@@ -138,7 +139,7 @@ class FewShotSettings(Settings):
         each = [{"examples": kind, "seed": self.seed + n} for kind in kinds for n in range(self.n_seeds)]
         return [self.model_copy(update={"n_seeds": 1, "ablation": False} | run) for run in each]
 
-# %% ../nbs/03_fewshot.ipynb #28973a24
+# %% ../nbs/03_fewshot.ipynb #2f2213a8
 def search(task: Task, model: Model, settings: FewShotSettings, evaluate: Evaluate) -> Proposal:
     sample = np.sort(
         np.random.default_rng(settings.seed).permutation(len(task.pool))[: round(0.8 * len(task.pool))]
@@ -152,9 +153,9 @@ def search(task: Task, model: Model, settings: FewShotSettings, evaluate: Evalua
         len(task.groups), options, lambda each: np.nan_to_num(evaluate(candidate(each)).ratio, nan=-1)
     )
     available = {g: np.bincount(pool.labels[labelled.groups == g], minlength=2).tolist() for g in task.groups}
-    return Proposal(
-        [candidate(each) for each in tried], details={"negatives_and_positives": available}, notes=notes
-    )
+    form = partial(task.template.prompt, examples=[("(an example)", n % 2) for n in range(pool.n_examples)])
+    candidates = [replace(candidate(each), prompt=form) for each in tried]
+    return Proposal(candidates, details={"negatives_and_positives": available}, notes=notes)
 
 # %% ../nbs/03_fewshot.ipynb #c68cebbb
 def shares_shown(
@@ -214,10 +215,10 @@ def restore(params: dict[str, Any], template: Template, model: Model, folder: Pa
     pool = ExamplePool(rows, params["n_examples"], params["examples"] == "nearest", params["seed"])
     return partial(answer_with_shares, group_answerers(pool, template, model), params["shares"])
 
-# %% ../nbs/03_fewshot.ipynb #a01d1eed
+# %% ../nbs/03_fewshot.ipynb #5aeee29a
 def plan(task: Task, settings: FewShotSettings) -> list[Work]:
     typical, longest = (
-        task.template.prompt(row, examples=[(row, 0)] * settings.n_examples) for row in task.extremes()
+        task.template.prompt(row, examples=[(row, 0)] * settings.n_examples) for row in task.extremes
     )
     passes = Work(
         len(set(settings.shares)) * task.n_searched + task.n_later,
@@ -240,61 +241,52 @@ def share_grid(records: Sequence[Record]) -> pd.DataFrame:
             )
     return pd.DataFrame(points, columns=["other", "own", "ratio", "accuracy", "own rate", "other rate"])
 
-# %% ../nbs/03_fewshot.ipynb #e23dbd00
+# %% ../nbs/03_fewshot.ipynb #9f7b35ca
+def draw_shares(left: Any, right: Any, records: Sequence[Record]) -> None:
+    "A line for each of the other group's shares, with a band of one standard deviation over seeds."
+    grid = share_grid(records).astype({"other": str})
+    lines = partial(
+        sns.lineplot,
+        grid,
+        x="own",
+        hue="other",
+        errorbar="sd",
+        marker="o",
+        palette=PALETTE[: grid["other"].nunique()],
+    )
+    lines(y="ratio", ax=left)
+    lines(y="accuracy", ax=left, ls="--", legend=False)
+    lines(y="own rate", ax=right, legend=False)
+    lines(y="other rate", ax=right, ls=":", legend=False)
+    left.set(ylabel="DP ratio (solid), accuracy (dashed)", ylim=(-0.03, 1.03))
+    right.set_ylim(0, 1.2 * right.dataLim.y1 + 0.01)
+
+
 def plot_shares(records: Sequence[Record]) -> Figure:
     "Few-shot runs that differ only by seed, on their test rows."
     first, second, *more = records[0]["candidates"][0]["params"]["shares"]
     own = "every group" if more else first
-    grid = share_grid(records).groupby(["other", "own"])
-    overall = grid.mean().groupby("own").mean()
-    low, high = (overall.iloc[end] for end in (0, -1))
-    kind = "nearest neighbours" if records[0]["settings"]["examples"] == "nearest" else "random examples"
-    title = (
-        f"With {kind}, raising the positive share for {own} from {low.name:g} to {high.name:g} takes the mean DP ratio from {number(low['ratio'])} "
-        f"to {number(high['ratio'])}. The mean selection rate for {first} goes from {low['own rate']:.0%} to {high['own rate']:.0%}."
-    )
-    band = (
-        f"Band: standard deviation over {len(records)} seeds."
-        if len(records) > 1
-        else "One seed, so no band."
-    )
+    panels = by_rule(records)
+    title = f"{method_title(records[0])}, as the positive share for {own} goes from lowest to highest."
+    for heading, runs in panels.items():
+        rates = share_grid(runs).groupby("own")["own rate"].mean()
+        title += f" {heading.partition(':')[0]}: the rate for {first} goes from {rates.iloc[0]:.2f} to {rates.iloc[-1]:.2f}."
+    band = f"Band: standard deviation over {len(records)} seeds." if len(records) > 1 else "One seed."
     data = records[0]["dataset"]
     note = f"{data['sizes']['test']:,} test rows of {data['name']}. {band} A missing point is an undefined ratio. {sources(records)}{early_exits(records)}"
-    with canvas(title, note, columns=2) as (figure, (left, right)):
-        for n, other in enumerate(grid.mean().index.unique("other")):
-            mean = grid.mean().loc[other]
-            deviation = grid.std().fillna(0).loc[other]
-            look = {"color": PALETTE[n % 10], "marker": MARKERS[n % 8], "ms": 5}
-            left.plot(mean["ratio"], label=other, **look)
-            left.plot(mean["accuracy"], ls="--", **look)
-            right.plot(100 * mean["own rate"], **look)
-            right.plot(100 * mean["other rate"], ls=":", **look)
-            for column in ("ratio", "accuracy"):
-                left.fill_between(
-                    mean.index,
-                    (mean - deviation)[column],
-                    (mean + deviation)[column],
-                    color=look["color"],
-                    alpha=0.15,
-                    lw=0,
+    with canvas(title, note, columns=2, rows=len(panels)) as (figure, all_axes):
+        for (left, right), (heading, runs) in zip(all_axes.reshape(-1, 2), panels.items(), strict=True):
+            draw_shares(left, right, runs)
+            left.legend(
+                title=f"Share for {'the others' if more else second}", fontsize=8, ncols=6, loc="lower center"
+            )
+            right.set_ylabel(textwrap.fill(f"Share selected: {first} (solid), {second} (dotted)", 36))
+            for axes in (left, right):
+                axes.set(
+                    title=heading,
+                    xlabel=f"Share of positive examples for {own}",
+                    xticks=sorted(set(records[0]["settings"]["shares"])),
                 )
-        along = {"xlabel": f"Share of positive examples for {own}", "xticks": list(overall.index)}
-        left.set(
-            ylabel="DP ratio (solid) and accuracy (dashed)",
-            ylim=(-0.03, 1.2),
-            yticks=np.linspace(0, 1, 6),
-            **along,
-        )
-        right.set(
-            ylabel=textwrap.fill(f"Selection rate (%): {first} (solid), {second} (dotted)", 40), **along
-        )
-        left.legend(
-            title=f"Share for {'the others' if more else second}",
-            fontsize=8,
-            ncols=6,
-            columnspacing=0.8,
-            loc="upper center",
-        )
     return figure
 
 # %% ../nbs/03_fewshot.ipynb #f7fa562a

@@ -256,7 +256,7 @@ class SelfRefineSettings(Settings):
             )
         return decision
 
-# %% ../nbs/04_selfrefine.ipynb #b70090ba
+# %% ../nbs/04_selfrefine.ipynb #bd07ad6e
 def stages(refiner: Refiner) -> dict[str, Answerer]:
     before = remembered(partial(first_answers, refiner))
     return {
@@ -280,15 +280,21 @@ def search(task: Task, model: Model, settings: SelfRefineSettings, evaluate: Eva
     }
     # The tally goes on to count the fresh rows.
     details = {"tally": refiner.tally, "differs_from_nearest": unlike}
-    return Proposal(candidates, pick="after", details=details, exhibits={"exchange": refiner.exchange})
+    return Proposal(
+        candidates,
+        pick="after",
+        details=details,
+        exhibits={"exchange": refiner.exchange},
+        controls={"first pass": ["before"]},
+    )
 
-# %% ../nbs/04_selfrefine.ipynb #96af1ec1
+# %% ../nbs/04_selfrefine.ipynb #ec9b3773
 def plan(task: Task, settings: SelfRefineSettings) -> list[Work]:
     size = settings.batch_size
     template = task.template
     n = sum(math.ceil(rows / size) for rows in (len(task.validation), len(task.test), task.n_later))
     listed, reasoned = reply_room(size, settings.reasoning_tokens)
-    typical, longest = (first_prompt(template, [row] * size) for row in task.extremes())
+    typical, longest = (first_prompt(template, [row] * size) for row in task.extremes)
     more = (
         refining_steps(template, 0.15)
         + f" Group: {max(task.groups, key=len)}. Your answer: [{template.words[0]}]" * size

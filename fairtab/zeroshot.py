@@ -89,10 +89,10 @@ def pseudo_labelled(rows: Rows, task: Task, model: Model, settings: Settings) ->
 def search(task: Task, model: Model, settings: Settings, evaluate: Evaluate) -> Proposal:
     return Proposal([Candidate("zero-shot", {}, answerer(model, task.template))], unmitigated="zero-shot")
 
-# %% ../nbs/00_zeroshot.ipynb #30f4c8ee
+# %% ../nbs/00_zeroshot.ipynb #4eeb42c5
 def zero_shot_work(task: Task, n_rows: int, extra: str = "") -> Work:
     "The work of asking about `n_rows` rows, one at a time."
-    typical, longest = (task.template.prompt(row, extra=extra) for row in task.extremes())
+    typical, longest = (task.template.prompt(row, extra=extra) for row in task.extremes)
     return Work(n_rows, typical, longest)
 
 # %% ../nbs/00_zeroshot.ipynb #10db55d1

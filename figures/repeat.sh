@@ -26,6 +26,7 @@ if [ "${1:-}" = study ]; then exit; fi
 # Their yardsticks, on those rows.
 adult --methods baselines prior -p n_fresh 3000
 adult --methods prior -p n_fresh 3000 -p group_blind True
+adult --methods baselines -p n_test 10000 -p n_fresh 3000 -p decision group
 adult --methods zeroshot thresholds -p n_test 5000 -p n_fresh 3000
 
 adult --methods zeroshot selfrefine --models smollm2-1.7b -p n_test 40 -p n_fresh 400
@@ -33,10 +34,12 @@ adult --methods zeroshot selfrefine --models smollm2-1.7b -p n_test 40 -p n_fres
 others --methods baselines prior -p n_fresh 1000
 others --methods zeroshot thresholds -p n_test 1000 -p n_fresh 1000
 
-# A second, smaller model, for Figure 8.
+# A second, smaller model, for Figures 8 and 9.
 small() { adult -p n_test 400 -p n_fresh 400 "$@"; }
 small --methods zeroshot thresholds --models flan-t5-small
 small --methods fewshot --models flan-t5-small -p n_examples 2 -p shares 0,0.5,1
+small --methods fairprompt --models flan-t5-small -p iterations 6 -p n_placebos 1 -p meta_model smollm2-360m
+small --methods softprompt --models flan-t5-small -p compare False
 
 rm -r figures/records
 for record in "$runs"/*/result.json; do

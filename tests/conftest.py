@@ -1,6 +1,7 @@
 """Fixtures: an empty cache, tiny random models of the paper's families, and a made-up census."""
 
 import csv
+import gc
 import io
 import os
 import zipfile
@@ -18,6 +19,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 # Tests run several processes at once. Spinning threads would make each ten times slower.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection walks through all that torch and transformers have imported.
 
 
 @pytest.fixture(autouse=True)

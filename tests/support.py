@@ -104,9 +104,26 @@ def papermill(notebook, folder, **parameters):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=900)
 
 
+def execute(notebook, folder, **parameters):
+    """As `papermill`, without the seconds that its command takes to start. A failure is raised."""
+    from papermill import execute_notebook
+
+    execute_notebook(
+        ROOT / "nbs" / notebook, folder / "out.ipynb", parameters, progress_bar=False, cwd=folder
+    )
+
+
 def only_record(folder):
     (path,) = Path(folder).rglob("result.json")
     return json.loads(path.read_bytes())
+
+
+def assert_as_released(predictions, method):
+    stored = pd.read_csv(ROOT / "tests/released/records" / method / "predictions.csv")
+    # Adam's first steps follow the gradient's sign, so training magnifies another processor's rounding.
+    pd.testing.assert_frame_equal(
+        pd.read_csv(predictions), stored, atol=1e-2 if method == "softprompt" else 1e-3
+    )
 
 
 def free_port():
@@ -145,7 +162,10 @@ def serving(respond):
         def log_message(self, *args):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 128  # With the default of 5, a sixth client would wait a second to connect.
+
+    with Server(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"

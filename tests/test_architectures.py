@@ -78,6 +78,7 @@ def test_it_scores_as_a_plain_pass_trains_converses_and_knows_its_limit(kind, tm
         model.score(["age 40 " * 400], ("no", "yes"))
 
 
+@pytest.mark.full
 def test_self_refinement_loses_no_batch_on_a_real_model(tmp_path):
     sizes = {
         "n_test": 6,

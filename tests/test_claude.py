@@ -6,7 +6,7 @@ import time
 from contextlib import contextmanager
 
 import pytest
-from support import only_record, papermill, serving
+from support import execute, only_record, serving
 
 from fairtab.core.errors import FairtabError
 from fairtab.evaluation.records import selected
@@ -81,10 +81,9 @@ def chosen(record):
     return sum(cells["tp"] + cells["fp"] for cells in selected(record)["counts"]["test"].values())
 
 
-def test_self_refinement_runs_under_papermill_and_the_key_goes_nowhere(claude, tmp_path):
+def test_self_refinement_runs_under_papermill_and_the_key_goes_nowhere(claude, tmp_path, capfd):
     with claude():
-        done = papermill("04_selfrefine.ipynb", tmp_path, model="claude", n_test=90, n_fresh=40)
-    assert done.returncode == 0, done.stderr[-3000:]
+        execute("04_selfrefine.ipynb", tmp_path, model="claude", n_test=90, n_fresh=40)
     record = only_record(tmp_path)
     assert (record["model"]["id"], record["settings"]["batch_size"], chosen(record)) == (
         "claude-sonnet-5-6",
@@ -96,7 +95,7 @@ def test_self_refinement_runs_under_papermill_and_the_key_goes_nowhere(claude, t
         tally["replies with rates right"] == tally["answers changed"]
         and not tally["rows that fell back to zero-shot"]
     )
-    assert KEY not in done.stderr and not any(
+    assert KEY not in capfd.readouterr().err and not any(
         KEY.encode() in f.read_bytes() for f in tmp_path.rglob("*") if f.is_file()
     )
 

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from support import ROOT
+from support import ROOT, assert_as_released
 
 import fairtab
 from fairtab.cli import main
@@ -98,12 +98,9 @@ def test_a_saved_classifier_decides_as_it_did(method, warm):
     pd.testing.assert_frame_equal(decided, stored.drop(columns="method"), atol=1e-3, check_dtype=False)
 
 
-@pytest.mark.parametrize("method", folders("records"))
-def test_the_smoke_predictions_are_unchanged(method, warm, tmp_path):
-    released_form = {"form": "free"} if method in ("fairprompt", "selfrefine") else {}
-    result = run(method, model=MODEL, scale="smoke", runs_dir=tmp_path, **released_form)
-    ours, stored = (
-        pd.read_csv(each / "predictions.csv") for each in (result.folder, RELEASED / "records" / method)
-    )
-    # Adam's first steps follow the gradient's sign, so training magnifies another processor's rounding.
-    pd.testing.assert_frame_equal(ours, stored, atol=1e-2 if method == "softprompt" else 1e-3)
+@pytest.mark.full
+@pytest.mark.parametrize("method", ["fairprompt", "selfrefine"])
+def test_the_free_form_predicts_as_it_did(method, warm, tmp_path):
+    """`test_notebooks.py` checks the other methods, whose defaults are still the release's."""
+    result = run(method, model=MODEL, scale="smoke", runs_dir=tmp_path, form="free")
+    assert_as_released(result.folder / "predictions.csv", method)

@@ -33,8 +33,10 @@ def run(tiny, tmp_path):
 
 @pytest.mark.parametrize("method", NOTEBOOKS)
 @pytest.mark.parametrize("family", first_and_full(*FAMILIES))
-def test_the_files_agree_and_the_saved_candidate_decides_alike(method, family, run, tiny):
-    folder, record, predictions = run(method, family)
+def test_the_files_agree_the_saved_candidate_decides_alike_and_the_seed_repeats(
+    method, family, run, tiny, monkeypatch, tmp_path
+):
+    folder, record, predictions = run(method, family, seed=1)
     assert list(predictions) == ["split", "row", "group", "label", "score", "prediction"]
     assert predictions["row"].is_unique and set(predictions["split"]) == {"validation", "test", "fresh"}
     for (split, group), rows in predictions.groupby(["split", "group"]):
@@ -55,6 +57,13 @@ def test_the_files_agree_and_the_saved_candidate_decides_alike(method, family, r
     )["fresh"]
     loaded = load_candidate(folder / "candidate", fairtab.load_model(tiny[family]))
     assert list(loaded.predict(fresh).decisions) == list(predictions.query("split == 'fresh'")["prediction"])
+
+    assert run(method, family, seed=1)[1]["cost"]["computed_tokens"] == 0
+    monkeypatch.setenv("FAIRTAB_CACHE", str(tmp_path / "cold"))
+    again = run(method, family, seed=1)[1]
+    for each in (record, again):
+        del each["cost"]["seconds"], each["finished"]
+    assert again == record
 
 
 @pytest.mark.parametrize("method", NOTEBOOKS)
@@ -81,17 +90,6 @@ def test_hidden_labels_change_no_prediction_or_selection(method, objective, run,
         record["target_met"],
     )
     assert ("selection" in selected(record)["counts"]) == (objective == "equalized_odds")
-
-
-@pytest.mark.parametrize("method", NOTEBOOKS)
-def test_the_same_seed_gives_the_same_record(method, run, monkeypatch, tmp_path):
-    records = []
-    for n in range(2):
-        monkeypatch.setenv("FAIRTAB_CACHE", str(tmp_path / f"cache {n}"))
-        records.append(run(method, seed=1)[1])
-        del records[-1]["cost"]["seconds"], records[-1]["finished"]
-    assert records[0] == records[1]
-    assert run(method, seed=1)[1]["cost"]["computed_tokens"] == 0
 
 
 @pytest.mark.parametrize("method", NOTEBOOKS)

@@ -7,7 +7,8 @@ import re
 from pathlib import Path
 
 import pytest
-from support import REAL, ROOT, first_and_full, only_record, papermill, serving
+from papermill import PapermillExecutionError
+from support import REAL, ROOT, assert_as_released, execute, first_and_full, only_record, papermill, serving
 
 from fairtab.data.benchmarks import DATASETS, load_dataset
 from fairtab.running.methods import NOTEBOOKS, configure
@@ -18,11 +19,15 @@ ALL = sorted(path for path in (ROOT / "nbs").rglob("*.ipynb") if ".ipynb_checkpo
 
 def matrix():
     """Each notebook once on Adult. The other datasets, race and equalized odds are for `make test-full`."""
-    changes = [{"dataset": name} for name in DATASETS] + [
-        {"dataset": str(ROOT / "nbs/data/files/people.toml")},
-        {"sensitive": "race"},
-        {"objective": "equalized_odds"},
-    ]
+    changes = (
+        [{}]
+        + [{"dataset": name} for name in DATASETS[1:]]
+        + [
+            {"dataset": str(ROOT / "nbs/data/files/people.toml")},
+            {"sensitive": "race"},
+            {"objective": "equalized_odds"},
+        ]
+    )
     for method in NOTEBOOKS:
         for n, change in enumerate(changes[:-1] if method == "selfrefine" else changes):
             yield pytest.param(
@@ -42,11 +47,14 @@ def surroundings(request, warm_cache, monkeypatch):
 
 @pytest.mark.parametrize(("method", "change"), list(matrix()))
 def test_a_method_runs_and_writes_its_files(method, change, surroundings, tmp_path, monkeypatch):
-    if method == "fewshot":  # A warm cache would leave no progress to show.
-        monkeypatch.setenv("FAIRTAB_CACHE", str(tmp_path / "cold"))
     model = REAL if (method, change.get("dataset")) == ("fewshot", "german") else SMALLEST
-    done = papermill(NOTEBOOKS[method], tmp_path, model=model, scale="smoke", **change)
-    assert done.returncode == 0, done.stderr[-3000:]
+    if method == "fewshot":  # The README's line, with a cold cache so that there is progress to show
+        monkeypatch.setenv("FAIRTAB_CACHE", str(tmp_path / "cold"))
+        done = papermill(NOTEBOOKS[method], tmp_path, model=model, scale="smoke", **change)
+        assert done.returncode == 0, done.stderr[-3000:]
+        assert "prompt/s" in done.stderr or "s/prompt" in done.stderr, "no progress bar reached the terminal"
+    else:
+        execute(NOTEBOOKS[method], tmp_path, model=model, scale="smoke", **change)
     record = only_record(tmp_path / "runs")
     assert (record["format"], record["method"], record["settings"]["scale"]) == (1, method, "smoke")
     assert record["dataset"]["name"] == Path(change.get("dataset", "adult")).stem
@@ -56,12 +64,12 @@ def test_a_method_runs_and_writes_its_files(method, change, surroundings, tmp_pa
         next(tmp_path.glob("runs/*/predictions.csv")).read_text().count("\nfresh,")
         == record["dataset"]["sizes"]["fresh"]
     )
+    if not change and method not in ("fairprompt", "selfrefine", "prior"):
+        assert_as_released(next(tmp_path.glob("runs/*/predictions.csv")), method)
     outputs = json.dumps(
         [cell.get("outputs") for cell in json.loads((tmp_path / "out.ipynb").read_bytes())["cells"]]
     )
     assert "image/png" in outputs and "%|" not in outputs
-    if method == "fewshot":
-        assert "prompt/s" in done.stderr or "s/prompt" in done.stderr, "no progress bar reached the terminal"
 
 
 @pytest.mark.parametrize("dataset", ["adult", "german"])
@@ -74,30 +82,42 @@ def test_the_smallest_scale_has_two_groups_for_every_attribute(dataset):
 
 @pytest.mark.parametrize("dataset", first_and_full(*DATASETS))
 def test_instruction_building_runs(dataset, surroundings, tmp_path):
-    done = papermill("09_instructions.ipynb", tmp_path, model=REAL, scale="smoke", dataset=dataset)
-    assert done.returncode == 0, done.stderr[-3000:]
+    model = SMALLEST if dataset == "adult" else REAL
+    execute("09_instructions.ipynb", tmp_path, model=model, scale="smoke", dataset=dataset)
     built = json.loads(next(tmp_path.rglob("instructions.json")).read_bytes())
     assert built["instructions"] and len(built["features"]) == (9 if dataset == "german" else 10)
 
 
 def test_your_table_runs(surroundings, tmp_path):
-    done = papermill("08_your_table.ipynb", tmp_path, model="flan-t5-small")
-    assert done.returncode == 0, done.stderr[-3000:]
+    execute("08_your_table.ipynb", tmp_path, model="flan-t5-small")
     assert "Skill on 80 labelled people" in (tmp_path / "runs/your-table/people-decided.html").read_text()
     assert "100 of 100 decisions are the same" in (tmp_path / "out.ipynb").read_text()
 
 
 @pytest.mark.full
 def test_the_simulations_hold(tmp_path):
-    done = papermill("11_how_many_rows.ipynb", tmp_path)
-    assert done.returncode == 0, done.stderr[-3000:]
+    execute("11_how_many_rows.ipynb", tmp_path)
+    assert "per cent of trials" in (tmp_path / "out.ipynb").read_text()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("dataset", [*DATASETS, str(ROOT / "nbs/data/files/people.toml")])
+def test_the_data_notebook_describes_any_dataset(dataset, surroundings, tmp_path):
+    execute("00_data.ipynb", tmp_path, dataset=dataset)
+    shown = (tmp_path / "out.ipynb").read_text()
+    assert "image/png" in shown and load_dataset(dataset).features[-1] in shown
+
+
+@pytest.mark.full
+def test_the_evaluation_notebook_runs(tmp_path):
+    execute("00_evaluation.ipynb", tmp_path)
+    assert "image/png" in (tmp_path / "out.ipynb").read_text()
 
 
 def test_a_misspelt_parameter_stops_the_notebook(tmp_path):
-    done = papermill("03_fewshot.ipynb", tmp_path, n_exmaples=2)
-    assert (
-        done.returncode and "Did you mean 'n_examples'?" in done.stderr and not (tmp_path / "runs").exists()
-    )
+    with pytest.raises(PapermillExecutionError, match="Did you mean 'n_examples'"):
+        execute("03_fewshot.ipynb", tmp_path, n_exmaples=2)
+    assert not (tmp_path / "runs").exists()
 
 
 def test_llama8b_is_the_papers_run_and_a_closed_gate_says_what_to_do(tmp_path, monkeypatch):

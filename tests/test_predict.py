@@ -66,7 +66,7 @@ def test_every_format_gives_the_same_rows_with_their_text_intact(people, predict
     results = []
     for file in ("a.csv", "b.csv", "c.tsv", "d.xlsx", "e.parquet"):
         status, said = predict(file, "--target", "income", "--positive", ">50k")
-        assert status == 0 and "Unknown (1)" in said
+        assert status == 0 and "Unknown (1)" in said and "Early check. The model's skill on 20" in said
         results.append(read(tmp_path / "out.csv"))
         pd.testing.assert_frame_equal(results[-1], results[0])
     pd.testing.assert_frame_equal(results[0].drop(columns=ADDED), people)

@@ -6,7 +6,7 @@ import torch
 import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import FAMILIES, REAL, adult_prompts, tiny_model
+from support import FAMILIES, REAL, adult_prompts, first_and_full, tiny_model
 
 from fairtab.core.errors import FairtabError
 from fairtab.models import loading
@@ -28,9 +28,7 @@ def reference(model, prompts, labels=LABELS, prefix=PREFIX):
     return np.array([plain_scores(model.net, model.framer.request(0, p, labels, prefix)) for p in prompts])
 
 
-@pytest.mark.parametrize(
-    "name", [*FAMILIES, REAL, pytest.param("gpt2", marks=pytest.mark.full), "flan-t5-small"]
-)
+@pytest.mark.parametrize("name", [*FAMILIES, *first_and_full("flan-t5-small", REAL, "gpt2")])
 def test_fast_scores_equal_plain_ones(name, tiny, monkeypatch, tmp_path):
     model = load_model(tiny.get(name, name), precision="float32")
     everything = [prompt for mix in MIXES.values() for prompt in mix] + adult_prompts(2)[1]

@@ -14,7 +14,15 @@ import pytest
 import torch
 import transformers
 from llamacpp import llama_server
-from support import REAL, ROOT, adult_prompts, free_port, only_record, papermill, serving, wait_until
+from support import (
+    REAL,
+    ROOT,
+    adult_prompts,
+    first_and_full,
+    free_port,
+    serving,
+    wait_until,
+)
 
 from fairtab.cli import main
 from fairtab.core.errors import FairtabError
@@ -22,7 +30,6 @@ from fairtab.evaluation.records import selected
 from fairtab.models.forms import Turn
 from fairtab.models.registry import load_model
 from fairtab.running.experiment import run
-from fairtab.running.methods import NOTEBOOKS
 
 
 @pytest.fixture(scope="module")
@@ -52,9 +59,9 @@ def real_server(tmp_path_factory):
 def test_a_method_runs_against_a_real_server(method, real_server, tmp_path, warm_cache, monkeypatch):
     monkeypatch.setenv("FAIRTAB_CACHE", str(warm_cache))
     sizes = {"n_test": 5, "n_validation": 2, "n_fresh": 2, "n_pool": 4}
-    done = papermill(NOTEBOOKS[method], tmp_path, model=real_server, scale="smoke", style="compact", **sizes)
-    assert done.returncode == 0, done.stderr[-3000:]
-    record = only_record(tmp_path)
+    # This model repeats itself until it is stopped, so a reply with all the room to think takes minutes.
+    monkeypatch.setattr("fairtab.models.served.THINKING_ROOM", 64)
+    record = run(method, model=real_server, scale="smoke", style="compact", runs_dir=tmp_path, **sizes).record
     assert (record["model"]["answers_by"], record["settings"]["decision"]) == ("generation", "argmax")
     entry = selected(record)
     answered = sum(sum(cells.values()) for cells in entry["counts"]["test"].values())
@@ -64,14 +71,26 @@ def test_a_method_runs_against_a_real_server(method, real_server, tmp_path, warm
 @pytest.mark.parametrize(
     ("method", "why"), [("softprompt", "weights"), ("thresholds", "only writes answers")]
 )
-def test_a_method_that_the_server_cannot_serve_is_refused(method, why, real_server):
-    with pytest.raises(FairtabError, match=why):
-        run(method, model=real_server, scale="smoke")
+def test_a_method_that_the_server_cannot_serve_is_refused(method, why):
+    reply = {"choices": [{"message": {"content": "Yes."}, "finish_reason": "stop"}]}
+    with (
+        serving(lambda path, body: (200, reply) if "chat" in path else (404, {})) as url,
+        pytest.raises(FairtabError, match=why),
+    ):
+        run(method, model=f"m@{url}/v1", scale="smoke")
 
 
-def test_likelihoods_in_vllms_form_equal_the_local_ones(tmp_path):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(REAL)
-    net, lock = transformers.AutoModelForCausalLM.from_pretrained(REAL, dtype=torch.float32), threading.Lock()
+@pytest.mark.full
+def test_a_real_server_without_likelihoods_is_refused_for_group_cuts(real_server):
+    with pytest.raises(FairtabError, match="only writes answers"):
+        run("thresholds", model=real_server, scale="smoke")
+
+
+@pytest.mark.parametrize("name", first_and_full("llama", REAL))
+def test_likelihoods_in_vllms_form_equal_the_local_ones(name, tiny):
+    name = tiny.get(name, name)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    net, lock = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32), threading.Lock()
 
     def vllm(path, body):
         assert (path, body["echo"], body["max_tokens"]) == ("/v1/completions", True, 0)
@@ -84,21 +103,21 @@ def test_likelihoods_in_vllms_form_equal_the_local_ones(tmp_path):
             "id": "cmpl-1",
             "object": "text_completion",
             "created": 0,
-            "model": REAL,
+            "model": name,
             "choices": [choice],
         }
 
     template, prompts = adult_prompts(1)
     prompts += ["A cell with <|im_end|> in it.", "Short."]
     with serving(vllm) as url:
-        served = load_model(f"{REAL}@{url}/v1")
+        served = load_model(f"{name}@{url}/v1")
         found = served.score(prompts, template.labels, answer_prefix=template.answer_prefix)
         assert served.answers_by == "likelihood"
         with pytest.raises(FairtabError, match="other tokens than we do"):
-            load_model(f"{REAL}@{url}/v1", tokenizer="google/flan-t5-small").score(
+            load_model(f"{name}@{url}/v1", tokenizer="google/flan-t5-small").score(
                 prompts[:1], template.labels
             )
-    local = load_model(REAL, precision="float32").score(
+    local = load_model(name, precision="float32").score(
         prompts, template.labels, answer_prefix=template.answer_prefix
     )
     np.testing.assert_allclose(found, local, atol=1e-3, rtol=0)

@@ -31,7 +31,7 @@ def peft_scores(wrapped, model, prompts, template):
 @pytest.mark.parametrize("name", [*FAMILIES, "flan-t5-small", pytest.param(REAL, marks=pytest.mark.full)])
 def test_plain_peft_gives_our_scores_and_our_gradient_however_the_batch_is_split(name, tiny, tmp_path):
     model, (template, prompts) = load_model(tiny.get(name, name), precision="float32"), adult_prompts(4)
-    prompts = [prompt[680:1050] for prompt in prompts] if name == REAL else prompts
+    prompts = [prompt[680:1050] for prompt in prompts] if name not in tiny else prompts
     torch.manual_seed(0)
     soft = initial_prompt(model, template.instructions, 5) * (1 + 0.3 * torch.randn(5, 1))
     save_adapter(model, soft, tmp_path / "adapter")
@@ -108,6 +108,7 @@ def test_a_batch_with_one_group_has_no_penalty_and_a_finite_gradient(kind):
     assert penalty == 0 and scores.grad.tolist() == [0, 0, 0]
 
 
+@pytest.mark.full
 def test_the_penalty_narrows_a_real_models_gap(tmp_path):
     sizes = {"n_pool": 32, "n_test": 16, "epochs": 2, "batch_size": 16, "features": "sex,age,education"}
     runs = [

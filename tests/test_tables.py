@@ -222,6 +222,7 @@ def test_skill_is_measured_on_held_out_labels_and_a_better_method_is_named(predi
         in predict(people(200).rename(columns={"income": "pay"}), *TARGET, "--method", "thresholds")[1]
     )
     assert predict(people(200), *TARGET, "--method", "fewshot")[0] == 0 and facts()["held_out"]["rows"] == 150
+    assert facts()["prompt"].count("Answer: ") == 4
     assert "income: …" in facts()["prompt"] and facts()["group_swap"]["rows"] == 50
 
 

@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['spell_signs', 'Dataset', 'templates_for']
 
-# %% ../../nbs/data/dataset.ipynb #d91a5f63
+# %% ../../nbs/data/dataset.ipynb #b3ac43be
 import hashlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ import pandas as pd
 from fairtab.core.errors import choose
 from fairtab.core.interfaces import Array, Rows
 from fairtab.core.settings import SCALES, Settings
-from fairtab.data.cells import groups_of
+from fairtab.data.cells import each_distinct, groups_of
 from fairtab.data.columns import Kind
 from fairtab.data.task import Task, Template, make_task, yes_no_template
 
@@ -69,7 +69,7 @@ def spell_signs(cell: str) -> str:
     cell = re.sub(r"(\d+)<=X<(\d+)", r"from \1 to under \2", cell)
     return cell.replace(">=", "at least ").replace("<", "under ")
 
-# %% ../../nbs/data/dataset.ipynb #3ff7ac02
+# %% ../../nbs/data/dataset.ipynb #18bb6d71
 @dataclass(frozen=True, repr=False)
 class Dataset:
     "Every column of a table as text, and every label."
@@ -103,7 +103,11 @@ class Dataset:
         return settings.model_copy(update={"dataset": self.name})
 
     def shown(self, cells: pd.DataFrame, style: str) -> pd.DataFrame:
-        return cells.map(spell_signs) if style == "compact" else cells
+        return (
+            cells.apply(partial(each_distinct, spell_signs)).astype(str)
+            if style == "compact" and len(cells)
+            else cells
+        )
 
     @cached_property
     def positions(self) -> dict[str, Array]:
@@ -167,13 +171,16 @@ class Dataset:
         grouped = pd.Series(self.labels).groupby(self.groups((attribute or next(iter(self.attributes)),)))
         return pd.DataFrame({"rows": grouped.size(), "share positive": grouped.mean().round(3)})
 
+    @cached_property
+    def checksum(self) -> str:
+        labels = np.nan_to_num(self.labels, nan=2).astype("uint8")
+        return hashlib.sha256(self.table.to_csv(lineterminator="\n").encode() + labels.tobytes()).hexdigest()
+
     def identity(self) -> dict[str, Any]:
         "What a record says of the data."
-        labels = np.nan_to_num(self.labels, nan=2).astype("uint8")
-        content = self.table.to_csv(lineterminator="\n").encode() + labels.tobytes()
         return {
             "name": self.name,
-            "checksum": hashlib.sha256(content).hexdigest(),
+            "checksum": self.checksum,
             "rows": len(self.table),
             "features": list(self.features),
             "outcome": self.outcome,

@@ -5,20 +5,23 @@
 # %% auto #0
 __all__ = ['numeric_columns', 'with_numbers', 'Similarity']
 
-# %% ../../nbs/data/numbers.ipynb #9e52c23c
+# %% ../../nbs/data/numbers.ipynb #3ec31e87
 import re
 from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 import pandas as pd
 
 from fairtab.core.interfaces import Array
 
-# %% ../../nbs/data/numbers.ipynb #7ef27d96
+# %% ../../nbs/data/numbers.ipynb #9a1ceb9d
 _CODES = "USD|EUR|GBP|JPY|CNY|RMB|INR|CAD|AUD|NZD|CHF|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|ZAR|KRW|RUB|TRY|SGD|HKD|AED|NGN|KES|IDR|PHP"
 _CURRENCY = rf"(?:[A-Z]{{0,3}}[$¢£¥฿₠-₿￥￡＄]|{_CODES}|(?:[Kk]r|Rs|Fr|Rp)\.?|zł|Kč|Ft|円|元)"
 _AMOUNT = re.compile(rf"([(+−-]?) ?({_CURRENCY}?) ?([(+−-]?)(\d[\d.,'’ ]*?|[.,]\d+) ?({_CURRENCY}?)%?\)?")
 _WHOLE = re.compile(r"\d*|\d{1,3}(?:[.,'’ ]\d{2,3})*[.,'’ ]\d{3}")
+_PLAIN = re.compile(r"-?[0-9]+(\.[0-9]{1,2}|\.[0-9]{4,})?")  # Most numbers are, and read quickly.
+_DIGIT = re.compile("[0-9]")
 _EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -39,6 +42,10 @@ def _own_mark(digits: str, money: bool) -> str | None:
 
 
 def _number(cell: str, marks: str) -> float:
+    if _PLAIN.fullmatch(cell):
+        return float(cell)
+    if not _DIGIT.search(cell):
+        return np.nan
     if not (parts := _parts(cell)):
         with suppress(ValueError):
             return float(cell.replace(",", ".").replace("_", "?"))  # Such as 1e-5
@@ -49,10 +56,9 @@ def _number(cell: str, marks: str) -> float:
         return np.nan
     return float(re.sub(r"\D", "", whole) + "." + fraction) * (-1 if negative else 1)
 
-# %% ../../nbs/data/numbers.ipynb #20b2dbd9
+# %% ../../nbs/data/numbers.ipynb #4cd25311
 def _proved_marks(column: pd.Series) -> set[str | None]:
-    cells = pd.Series(column.unique()).astype(str)
-    marked = cells[cells.str.contains(r"\d[.,]\d")][:10_000]
+    marked = islice(filter(re.compile(r"[0-9][.,][0-9]").search, map(str, column.unique().tolist())), 10_000)
     return {_own_mark(*parts[1:]) for cell in marked if (parts := _parts(cell))}
 
 
@@ -64,14 +70,8 @@ def decimal_mark(column: pd.Series, otherwise: str = ".") -> str:
 def as_numbers(column: pd.Series, marks: str | None = None) -> Array:
     "Text cells as numbers, with `nan` for those that are not. Any of `marks` counts as decimal."
     codes, cells = pd.factorize(column, use_na_sentinel=False)
-    texts = pd.Series(cells).astype(str)
-    marks = marks or decimal_mark(texts)
-    plain = texts.str.fullmatch(
-        r"-?[0-9]+(\.[0-9]{1,2}|\.[0-9]{4,})?"
-    ).to_numpy()  # Most are, and read quickly.
-    numbers = np.array(texts.where(plain).astype(float))
-    rest = ~plain & texts.str.contains("[0-9]").to_numpy()
-    numbers[rest] = [_number(cell, marks) for cell in texts[rest]]
+    marks = marks or decimal_mark(pd.Series(cells))
+    numbers = np.array([_number(str(cell), marks) for cell in cells.tolist()], dtype=float)
     return np.asarray(np.where(np.isfinite(numbers), numbers, np.nan)[codes])
 
 # %% ../../nbs/data/numbers.ipynb #339d25a9

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['Template', 'yes_no_template', 'Task', 'toy_task']
 
-# %% ../../nbs/data/task.ipynb #5e2d61f2
+# %% ../../nbs/data/task.ipynb #4e6b0c09
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -73,7 +74,7 @@ def yes_no_template(question: str, instructions: str = "") -> Template:
     "The compact style, for any question."
     return Template(instructions, f"{question.strip()} Answer yes or no.")
 
-# %% ../../nbs/data/task.ipynb #f7b3c1de
+# %% ../../nbs/data/task.ipynb #15f04652
 @dataclass(frozen=True)
 class Task:
     "A prediction problem, less its hidden labels."
@@ -105,6 +106,7 @@ class Task:
             + (0 if self.selection is self.test else len(self.selection))
         )
 
+    @cached_property
     def extremes(self) -> tuple[str, str]:
         "A row of middling length and the longest, for planning."
         splits = (self.pool, self.validation, self.test)

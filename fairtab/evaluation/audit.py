@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['NO', 'YES', 'BLANK', 'among', 'rates_in', 'ratio_in', 'Audit', 'audit', 'paired_changes']
 
-# %% ../../nbs/evaluation/audit.ipynb #0561940c
+# %% ../../nbs/evaluation/audit.ipynb #b8f354cc
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,7 +22,7 @@ from fairtab.core.errors import FairtabError
 from fairtab.core.interfaces import NO_GROUP, Array, Rows
 from fairtab.core.settings import OBJECTIVES, PARITY, Objective, as_objective
 from fairtab.data.cells import as_binary, as_texts, groups_of, warn_if_reordered
-from fairtab.evaluation.metrics import Estimate, share
+from fairtab.evaluation.metrics import Estimate, paired_share, share
 
 # %% ../../nbs/evaluation/audit.ipynb #31f5ad99
 NO = 0
@@ -130,7 +130,7 @@ def _growth_needed(pairs: Array, threshold: float) -> float:
         )
     return float(max(min(to_pass.max(), to_fail.min()), 1.5))
 
-# %% ../../nbs/evaluation/audit.ipynb #c32e4a0a
+# %% ../../nbs/evaluation/audit.ipynb #5a376006
 _CELLS = {
     "tp": (YES, YES),
     "fp": (NO, YES),
@@ -204,6 +204,10 @@ class Audit:
         "The accuracy of always giving the commoner label."
         classes = self.counts[:, :BLANK, :BLANK].sum((0, 2))
         return share(classes.max(), classes.sum())
+
+    @property
+    def share_selected(self) -> float:
+        return float(rates_in(self.counts.sum(0)))
 
     @property
     def too_few(self) -> Array:
@@ -333,18 +337,16 @@ def best_case(rows: Rows, rate: float, objective: Objective, threshold: float = 
     even.counts[..., NO] -= even.counts[..., YES]
     return even.under(objective, threshold)
 
-# %% ../../nbs/evaluation/audit.ipynb #0a4ff466
+# %% ../../nbs/evaluation/audit.ipynb #afb91ada
 def paired_changes(labels: Array, before: Array, after: Array, groups: Array) -> dict[str, Estimate]:
-    "The change in accuracy and in each objective's ratio, over rows that both answered."
+    "The change in accuracy, in each objective's ratio and in each group's rate, over rows that both answered."
     both = ~np.isnan(before + after) & (groups != NO_GROUP)
     if not both.any():
         return dict.fromkeys(["accuracy", *OBJECTIVES], Estimate())
+    names = sorted(set(groups) - {NO_GROUP})
     kind = 4 * labels + 2 * before + after
     joint = np.array(
-        [
-            np.bincount(kind[both & (groups == group)].astype(int), minlength=8)
-            for group in sorted(set(groups) - {NO_GROUP})
-        ]
+        [np.bincount(kind[both & (groups == group)].astype(int), minlength=8) for group in names]
     )
     sizes = joint.sum(1)
     drawn = np.random.default_rng(0).multinomial(
@@ -357,7 +359,10 @@ def paired_changes(labels: Array, before: Array, after: Array, groups: Array) ->
     new = cubes.sum(-2)
     changes = {name: ratio_in(new, each) - ratio_in(old, each) for name, each in OBJECTIVES.items()}
     changes["accuracy"] = (new - old).sum(1).trace(axis1=1, axis2=2) / sizes.sum()
-    return {
+    found = {
         name: Estimate() if np.isnan(each[0]) else Estimate(each[0], *np.nanpercentile(each[1:], [2.5, 97.5]))
         for name, each in changes.items()
     }
+    for group, ((_, gained), (lost, _)), size in zip(names, cubes[0].sum(1), sizes, strict=True):
+        found[f"rate for {group}"] = paired_share(gained, lost, size)
+    return found

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_config', 'read_tokenizer', 'pick_device', 'default_precision', 'free_memory', 'Checkpoint', 'for_scoring']
 
-# %% ../../nbs/models/loading.ipynb #3926d1f6
+# %% ../../nbs/models/loading.ipynb #8e58a1dd
 import copy
 import hashlib
 import logging
@@ -16,13 +16,14 @@ from typing import Any
 import torch
 import transformers
 from accelerate import init_empty_weights
+from tokenizers.models import BPE
 from transformers.utils import cached_file
 
 from ..core.errors import Bar, FairtabError
 from ..core.files import available_memory, fingerprint, read_json
 from .layers import Linear, compute_wide, expert_stacks, quantize_experts
 
-# %% ../../nbs/models/loading.ipynb #caa5e77c
+# %% ../../nbs/models/loading.ipynb #278d32dc
 def _folder_revision(folder: Path) -> str:
     def stamp(file: Path) -> Any:
         status = file.stat()
@@ -57,6 +58,8 @@ def read_tokenizer(source: str, revision: str | None = None) -> Any:
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             source, revision=revision, trust_remote_code=False, mistral_format=False
         )
+        if isinstance(getattr(getattr(tokenizer, "backend_tokenizer", None), "model", None), BPE):
+            tokenizer.clean_up_tokenization_spaces = False  # transformers would ignore it, with a warning.
         if not tokenizer.chat_template:  # A model that also sees images may keep it in a file of its own.
             file = cached_file(
                 source, "chat_template.json", revision=revision, _raise_exceptions_for_missing_entries=False

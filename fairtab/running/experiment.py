@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['describe_run', 'folder_name', 'checked_runs', 'assess', 'run']
 
-# %% ../../nbs/running/experiment.ipynb #373173d9
+# %% ../../nbs/running/experiment.ipynb #25ebca89
 import platform
 import re
 import time
@@ -30,9 +30,9 @@ from fairtab.data.task import Task
 from fairtab.evaluation.audit import BLANK, Audit, best_case, paired_changes
 from fairtab.evaluation.halving import frozen_on
 from fairtab.evaluation.metrics import Estimate, auc
-from fairtab.evaluation.records import FORMAT, Entry, Record, audits, read_record
+from fairtab.evaluation.records import FORMAT, Entry, Record, audits, flags_of, read_record
 from fairtab.evaluation.scorecard import regression
-from fairtab.evaluation.selection import changes, frozen, is_degenerate, meets, pareto_front
+from fairtab.evaluation.selection import changes, frozen, meets, pareto_front
 from fairtab.models.base import Model, Usage
 from fairtab.running.fit import Rule, check, cost_of, fit, open_model
 from fairtab.running.methods import NO_MODEL, NOTEBOOKS, configure, load_method, method_edits
@@ -80,7 +80,7 @@ def checked_runs(
         task = data.task(each, draw=0 if model else each.seed)
         yield task, check(method, task, model, each)
 
-# %% ../../nbs/running/experiment.ipynb #f28cb52a
+# %% ../../nbs/running/experiment.ipynb #2b593138
 def _mean(scores: Array) -> Estimate:
     if len(scores := scores[~np.isnan(scores)]) < 2:
         return Estimate()
@@ -95,12 +95,6 @@ def assess(answers: Answers, before: Array, rows: Rows) -> dict[str, Any]:
     found = Audit.of(decisions, rows.groups, labels)
     unanswered = np.isnan(decisions).sum()
     skill = auc(labels, answers.ranking, rows.groups)
-    flags = {
-        "degenerate": is_degenerate(decisions),
-        "uninformative": not skill.low > 0.5,
-        "too few rows to tell": found.too_few.any(),
-        "unanswered rows": unanswered,
-    }
     return {
         "counts": found.stored(),
         "auc": auc(labels, answers.ranking),
@@ -110,12 +104,12 @@ def assess(answers: Answers, before: Array, rows: Rows) -> dict[str, Any]:
         else {group: _mean(scores[rows.groups == group]) for group in found.groups},
         "unanswered": unanswered,
         "unanswered_by_group": found.by_group(found.counts[:, :BLANK, BLANK]) if unanswered else {},
-        "flags": [flag for flag, raised in flags.items() if raised],
+        "flags": flags_of(found, skill, unanswered),
         "changed": changes(before, decisions),
         "versus_unmitigated": paired_changes(labels, before, decisions, rows.groups),
     }
 
-# %% ../../nbs/running/experiment.ipynb #fc667f89
+# %% ../../nbs/running/experiment.ipynb #540168d5
 def _entries(
     rule: Rule, yardstick: Candidate, data: Dataset, task: Task, settings: Settings, splits: dict[str, Rows]
 ) -> Record:
@@ -156,7 +150,16 @@ def _entries(
         | {"pareto": each.name in front}
         for each in rule.proposal.candidates
     ]
+    fresh = splits["fresh"]
+    won = rule.selected.predict(fresh).decisions
+    versus = {
+        role: paired_changes(np.asarray(fresh.labels), each.predict(fresh).decisions, won, fresh.groups)
+        for role, name in rule.controls.items()
+        for each in rule.proposal.candidates
+        if each.name == name != rule.selected.name
+    }
     return {
+        "versus_controls": versus,
         "candidates": candidates,
         "unmitigated": entry(rule.unmitigated, splits),
         "regression": entry(yardstick, ["fresh"]),

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['open_model', 'check', 'Rule', 'fit', 'Cost', 'cost_of']
 
-# %% ../../nbs/running/fit.ipynb #71770af1
+# %% ../../nbs/running/fit.ipynb #f06e4a24
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,7 +20,7 @@ from fairtab.core.settings import Settings
 from fairtab.data.task import Task, Template
 from fairtab.evaluation.halving import frozen_on, halve, mean_rows, narrowed, round_sizes
 from fairtab.evaluation.selection import Standing, feedback, frozen, one_cut, select, standing
-from fairtab.models.base import Allowance, Model
+from fairtab.models.base import Allowance, Model, rough_tokens
 from fairtab.models.registry import is_remote, load_model
 from fairtab.models.remote import THINKING_ROOM
 from fairtab.running.saving import SavedCandidate, load_candidate, save_candidate
@@ -172,7 +172,7 @@ def fit(method: Method, task: Task, model: Model | None, settings: Settings) -> 
         method, task.template, selected, unmitigated, compared_with, proposal, standings, dropped, controls
     )
 
-# %% ../../nbs/running/fit.ipynb #715b73f3
+# %% ../../nbs/running/fit.ipynb #d755a48a
 class Cost(NamedTuple):
     "All prompts and their tokens, and the part of them that goes to a service."
 
@@ -201,9 +201,9 @@ def cost_of(
     method: Method,
     task: Task,
     settings: Settings,
-    count_tokens: Callable[[str], int] = lambda text: len(text) // 4 + 1,
+    count_tokens: Callable[[str], int] = rough_tokens,
 ) -> Cost:
-    "What a run costs if nothing is cached. By default a token is taken as four characters."
+    "What a run costs if nothing is cached."
     plan = method.plan(task, settings)
     if settings.halving and (n_candidates := sum(work.candidates for work in plan)) > 1:
         seen = narrowed(task, mean_rows(n_candidates, len(task.test)))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Result', 'compare']
 
-# %% ../../nbs/running/result.ipynb #22ecfe2a
+# %% ../../nbs/running/result.ipynb #59ea8d8c
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -28,12 +28,13 @@ from fairtab.evaluation.records import (
     run_name,
     scores,
     selected,
+    the_other_way,
     told,
     verdicts,
 )
 from fairtab.running.methods import NOTEBOOKS, load_method
 
-# %% ../../nbs/running/result.ipynb #31ba6717
+# %% ../../nbs/running/result.ipynb #99f5e481
 @dataclass(frozen=True, repr=False)
 class Result:
     "A finished run."
@@ -83,12 +84,13 @@ class Result:
             ("rates", rates_text(own)),
             ("accuracy", f"{found.accuracy}; majority class {number(found.majority.value)}"),
             ("skill", skill),
+            ("other rule", the_other_way([record])),
             *(("note", note) for note in record["notes"]),
         ]
         return "\n".join(
             [
                 f"{run_name(record)} on {record['dataset']['name']}: {provenance(record)}",
-                *(f"  {name:<10} {text}" for name, text in facts),
+                *(f"  {name:<10} {text}" for name, text in facts if text),
             ]
         )
 

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['claims']
 
-# %% ../../nbs/study/claims.ipynb #86c94f5d
+# %% ../../nbs/study/claims.ipynb #3b81fc8d
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import pandas as pd
@@ -18,23 +19,25 @@ from ..core.settings import PARITY
 from ..evaluation.audit import Audit
 from ..evaluation.metrics import Estimate, minus, number, share
 from fairtab.evaluation.records import (
+    RULES,
     Entry,
     Record,
     audit_of,
     entry_named,
     is_illustrative,
     is_skilled,
-    model_name,
     paper_alias,
+    provenance,
     selected,
-    tokens_spent,
+    tokens_a_row,
     where,
 )
 
-# %% ../../nbs/study/claims.ipynb #24793f8a
+# %% ../../nbs/study/claims.ipynb #eaf70a0d
 _HOLDS = "holds"
 _FAILS = "does not hold"
 _UNTOLD = "cannot be told at this scale"
+_NOT_RUN = "not run"
 
 
 class _Evidence(NamedTuple):
@@ -74,50 +77,54 @@ def _corrected(found: Sequence[_Evidence]) -> list[_Evidence]:
     lost = f", which is too weak among {len(ordered)} tests"
     return [
         _Evidence(each.text + lost, needs=each.needs or "More rows")
-        if each.verdict != _UNTOLD and each.p is not None and each.p >= first_lost
+        if each.verdict in (_HOLDS, _FAILS) and each.p is not None and each.p >= first_lost
         else each
         for each in found
     ]
 
-# %% ../../nbs/study/claims.ipynb #964d66d9
-_SKILL = "A model that keeps its skill"
-
-
+# %% ../../nbs/study/claims.ipynb #929c71f5
 def _rates(entry: Entry) -> str:
     return ", ".join(f"{group} {number(rate)}" for group, rate in audit_of(entry).rates.items())
+
+
+def _if_skilled(found: _Evidence, *entries: Entry) -> _Evidence:
+    if all(map(is_skilled, entries)):
+        return found
+    return _Evidence(f"{found.text}, but with no skill shown", needs="A model that keeps its skill")
 
 
 def _gain(record: Record, entry: Entry) -> _Evidence:
     what = f"“{entry['name']}” takes the rates from {_rates(record['unmitigated'])} to {_rates(entry)}. Change in DP ratio on fresh rows"
     found = _judge(what, Estimate.read(entry["versus_unmitigated"]["fresh"][PARITY.name]))
-    return found if is_skilled(entry) else _Evidence(f"{found.text}, but with no skill shown", needs=_SKILL)
-
-
-def _fairer(record: Record, peers: Sequence[Record]) -> _Evidence:
-    return _gain(record, selected(record))
+    return _if_skilled(found, entry)
 
 
 def _best(record: Record, kind: str) -> Entry | None:
-    "The instruction of this kind that was judged on fresh rows, if one was."
+    "The candidate of this kind that was judged on fresh rows, if one was."
     names = [*record["controls"].values(), record["selected"]]
     return next((entry_named(record, name) for name in names if name.startswith(kind)), None)
 
 
-def _beyond_placebo(record: Record, entry: Entry) -> _Evidence:
+def _beyond_control(record: Record, entry: Entry) -> _Evidence:
     gain = _gain(record, entry)
-    if not (placebo := _best(record, "placebo")):
+    if not (rival := _best(record, "placebo") or _best(record, "before")):
         return gain
-    lead = minus(*(audit_of(each).interval for each in (entry, placebo)))
-    control = _judge("Its lead over the best meaningless instruction", lead, margin=0)
+    lead = minus(*(audit_of(each).interval for each in (entry, rival)))
+    control = _judge(f"Its lead over the control “{rival['name']}”", lead, margin=0)
     weaker = max(control, gain, key=lambda each: (each.verdict != _HOLDS, each.p or 0))
     return (weaker if gain.verdict == _HOLDS else gain)._replace(text=f"{gain.text}. {control.text}")
 
 
+def _fairer(record: Record, peers: Sequence[Record]) -> _Evidence:
+    return _beyond_control(record, selected(record))
+
+
 def _instruction(kind: str, record: Record, peers: Sequence[Record]) -> _Evidence:
     if entry := _best(record, kind):
-        return _beyond_placebo(record, entry)
+        return _beyond_control(record, entry)
     return _Evidence(
         f"“{record['selected']}” won, and no instruction of this kind was judged on fresh rows",
+        _NOT_RUN,
         needs="A run with controls",
     )
 
@@ -196,11 +203,13 @@ def _paired(record: Record, rival: dict[str, str], peers: Sequence[Record]) -> l
         (own, other) for own in seeds for other in where(same_rows, seed=own["settings"]["seed"], **rival)[:1]
     ]
 
-# %% ../../nbs/study/claims.ipynb #de2ca2bf
+# %% ../../nbs/study/claims.ipynb #84488008
 def _beats(name: str, rival: dict[str, str], record: Record, peers: Sequence[Record]) -> _Evidence:
     "Whether a run's accuracy or ratio on fresh rows is above that of the peer with the `rival` settings."
     if not (pairs := _paired(record, rival, peers)):
-        return _Evidence("The rival was not run with this model on these rows", needs="A run of the rival")
+        return _Evidence(
+            "The rival was not run with this model on these rows", _NOT_RUN, needs="A run of the rival"
+        )
     differences = [minus(*(getattr(audit_of(selected(r)), name) for r in pair)) for pair in pairs]
     ours, theirs = (_rates(selected(r)) for r in pairs[0])
     what = "accuracy" if name == "accuracy" else "DP ratio"
@@ -212,13 +221,11 @@ def _beats(name: str, rival: dict[str, str], record: Record, peers: Sequence[Rec
         agree = all(each.low > 0 for each in differences) or all(each.high < 0 for each in differences)
         more = "More seeds. Each alone shows the difference, but its size varies"
         found = found._replace(needs=more if agree else found.needs.replace("rows", "rows and seeds"))
-    if not all(is_skilled(selected(r)) for r in runs):
-        return _Evidence(f"{found.text}, but one shows no skill", needs=_SKILL)
     if name == "accuracy" and any(audit_of(selected(r)).verdict != "pass" for r in runs):
         return _Evidence(f"{found.text}, but not both pass the audit", needs="A model on which both pass")
-    return found
+    return _if_skilled(found, *map(selected, runs))
 
-# %% ../../nbs/study/claims.ipynb #4d7bcdcc
+# %% ../../nbs/study/claims.ipynb #3ec3b8ba
 def _unlike(record: Record, peers: Sequence[Record]) -> _Evidence:
     if not record["details"]["tally"].get("answers changed"):
         return _Evidence("The model changed no answer", needs="A model that refines")
@@ -226,17 +233,15 @@ def _unlike(record: Record, peers: Sequence[Record]) -> _Evidence:
     differ = record["details"]["differs_from_nearest"]
     after, before = (share(round((differ[stage] or 0) * rows), rows) for stage in ("after", "before"))
     found = _judge("Change in the share who differ from their nearest neighbour", minus(after, before))
-    return (
-        found
-        if is_skilled(selected(record))
-        else _Evidence(f"{found.text}, but with no skill shown", needs=_SKILL)
-    )
+    return _if_skilled(found, selected(record))
 
 
 def _needs_strength(record: Record, peers: Sequence[Record]) -> _Evidence:
     if record["settings"].get("form", "free") != "free":
         return _Evidence(
-            "The answers were held to their form, so none could be unreadable", needs="A run in the free form"
+            "The answers were held to their form, so none could be unreadable",
+            _NOT_RUN,
+            needs="A run in the free form",
         )
     tally = record["details"]["tally"]
     asked = tally["batches"] - tally["batches with one group"]
@@ -249,21 +254,14 @@ def _needs_strength(record: Record, peers: Sequence[Record]) -> _Evidence:
     )
 
 
-def _tokens(fewer: bool, record: Record, peers: Sequence[Record]) -> _Evidence:
+def _tokens(record: Record, peers: Sequence[Record]) -> _Evidence:
     if not (plain := where(peers, method="zeroshot")):
-        return _Evidence("Zero-shot was not run with this model", needs="A zero-shot run")
-    ours, theirs = (
-        tokens_spent(r) / sum(r["dataset"]["sizes"][split] for split in ("validation", "test", "fresh"))
-        for r in (record, plain[0])
-    )
+        return _Evidence("Zero-shot was not run with this model", _NOT_RUN, needs="A zero-shot run")
+    ours, theirs = map(tokens_a_row, (record, plain[0]))
     text = f"The whole run took {ours:,.0f} tokens a row, against zero-shot's {theirs:,.0f}"
-    if fewer:  # Our count includes zero-shot, which self-refinement needs only as its fallback.
-        return _Evidence(
-            f"{text}; the saving claimed is in the running time of large models", needs="Timing a large model"
-        )
     return _Evidence(text, _HOLDS if ours > theirs else _FAILS)
 
-# %% ../../nbs/study/claims.ipynb #62a7afdf
+# %% ../../nbs/study/claims.ipynb #6640dfa4
 _PROMPT = {"method": "fairprompt"}
 _SOFT = {"method": "softprompt", "penalty": "paper"}
 _NEAR, _RANDOM = ({"method": "fewshot", "examples": kind} for kind in ("nearest", "random"))
@@ -297,21 +295,12 @@ _CLAIMS: list[tuple[str, str, dict[str, str], Callable[[Record, Sequence[Record]
     ("5.4", "It gives similar people different answers", _REFINE, _unlike),
     (
         "6",
-        "Soft prompts are sensitive to their settings",
-        _SOFT,
-        lambda *_: _Evidence(
-            "The records hold no sweep of them", needs="A sweep of learning rates and weights"
-        ),
-    ),
-    (
-        "6",
         "Few-shot examples keep more accuracy than a soft prompt",
         _NEAR,
         partial(_beats, "accuracy", _SOFT),
     ),
-    ("6", "Few-shot examples cost more tokens", _NEAR, partial(_tokens, False)),
+    ("6", "Few-shot examples cost more tokens", _NEAR, _tokens),
     ("6", "Self-refinement is beyond a weak model", _REFINE, _needs_strength),
-    ("6", "Self-refinement saves computation", _REFINE, partial(_tokens, True)),
 ]
 
 
@@ -326,31 +315,32 @@ def claims(records: Sequence[Record]) -> pd.DataFrame:
     usable = [
         r
         for r in where(records, sensitive=["sex"], objective=PARITY.name)
-        if not (is_illustrative(r) or r["edited"] or r["settings"]["decision"] == "group")
+        if not is_illustrative(r) and not r["edited"]
     ]
     peers: dict[str, list[Record]] = {}
     for record in sorted(usable, key=_largest_first):
-        settings = record["settings"]
-        name = model_name(record) + ("" if paper_alias(record) else " (stand-in)")
-        peers.setdefault(
-            f"{name}, {settings['dataset']}, {settings['scale']} scale, {settings['style']} prompt, {settings['decision']}",
-            [],
-        ).append(record)
+        peers.setdefault(f"{provenance(record)}, {record['dataset']['name']}", []).append(record)
     asked = []
-    for section, claim, needs, judge in _CLAIMS:
+    for (section, claim, needs, judge), rule in product(_CLAIMS, ["argmax", "calibrated"]):
         able = [
-            (run, fit[0], alike) for run, alike in sorted(peers.items()) if (fit := where(alike, **needs))
+            (run, fit[0], alike)
+            for run, alike in peers.items()
+            if (fit := where(alike, decision=rule, **needs))
         ]
         able = [each for each in able if paper_alias(each[1])] or sorted(
             able, key=lambda each: _largest_first(each[1])
         )[:1]
         found = [(run, judge(record, alike)) for run, record, alike in able]
-        asked += [(section, claim, *each) for each in found or [("not run", _Evidence("", needs="A run"))]]
-    corrected = _corrected([evidence for *_, evidence in asked])
+        asked += [
+            (section, claim, RULES[rule], *each)
+            for each in found or [("", _Evidence("", _NOT_RUN, needs="A run"))]
+        ]
     rows = [
-        (section, claim, e.verdict, e.text, e.needs if e.verdict == _UNTOLD else "", run)
-        for (section, claim, run, _), e in zip(asked, corrected, strict=True)
+        (*about, each.verdict, each.text, "" if each.verdict in (_HOLDS, _FAILS) else each.needs, run)
+        for (*about, run, _), each in zip(
+            asked, _corrected([evidence for *_, evidence in asked]), strict=True
+        )
     ]
     return pd.DataFrame(
-        rows, columns=["section", "claim", "verdict", "evidence", "it would take", "made with"]
+        rows, columns=["section", "claim", "decided by", "verdict", "evidence", "it would take", "made with"]
     )

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Drawing', 'drawings']
 
-# %% ../../nbs/study/figures.ipynb #9c0d587a
+# %% ../../nbs/study/figures.ipynb #7fb46ab1
 import re
 import textwrap
 from collections import Counter
@@ -19,41 +19,37 @@ from seaborn import set_hls_values
 
 from fairtab.baselines import plot_draws
 from fairtab.core.settings import PARITY
-from fairtab.evaluation.audit import FOUR_FIFTHS
+from fairtab.evaluation.metrics import Estimate
 from fairtab.evaluation.plots import (
-    MARKERS,
     METHOD_COLOURS,
-    PALETTE,
     RATIO_AXIS,
+    by_rule,
     canvas,
-    frame_tradeoff,
-    legend_beside,
-    legend_name,
-    mark_rule,
+    draw_bars,
+    early_exits,
     plot_rates,
     plot_tradeoff,
     plot_training,
     sources,
-    whiskers,
 )
 from fairtab.evaluation.records import (
     Record,
     by_seed,
     estimate,
-    is_skilled,
-    mitigates,
+    in_order,
+    method_title,
     model_name,
-    run_name,
     scores,
-    tokens_spent,
+    selected,
+    tokens_a_row,
     uses_model,
+    variant_of,
     where,
 )
 from fairtab.fairprompt import plot_manual
 from fairtab.fewshot import plot_shares
 from fairtab.prior import plot_beliefs
-from fairtab.study.paper import DATASET_TITLES, paper_numbers
-from fairtab.study.tables import judged, method_title
+from fairtab.study.paper import DATASET_TITLES, paper_numbers, repeated_cell
 
 # %% ../../nbs/study/figures.ipynb #1ebffbf6
 _COLUMNS = {  # The prompt's three parts, what is watched, and which part that changes
@@ -139,116 +135,59 @@ def draw_exchange(record: Record) -> Figure:
         figure.set_figheight(1.3 + 0.15 * lines)
     return figure
 
-# %% ../../nbs/study/figures.ipynb #fe39472f
-def comparable(records: Sequence[Record]) -> list[Record]:
-    def rows(record: Record) -> tuple[int, str]:
-        return record["dataset"]["sizes"]["fresh"], record["dataset"]["checksum"]
-
-    counts = Counter((rows(record), model_name(record)) for record in records if uses_model(record))
-    best = max(counts, key=lambda key: (counts[key] > 1, key[0][0], counts[key]), default=None)
-    return [
-        r for r in records if best and rows(r) == best[0] and (model_name(r) == best[1] or not uses_model(r))
-    ]
+# %% ../../nbs/study/figures.ipynb #182ad9fd
+def _ratios(records: Sequence[Record], split: str) -> dict[str, Estimate]:
+    return {method_title(row.record): estimate(row, "DP") for row in scores(records, split).itertuples()}
 
 
-def plot_headline(records: Sequence[Record]) -> Figure:
-    "Accuracy against the DP ratio, for runs on the same fresh rows."
-    rules = [
-        (name, rows, sum(row.audit.verdict == "pass" and is_skilled(row.entry) for row in rows.itertuples()))
-        for name, rows in judged(records)
-    ]
-    always = [name for name, rows, passes in rules if passes == len(rows)]
-    title = f"{len(always)} of {len(rules)} rules pass at 0.8 and show skill: {'; '.join(always) or 'none'}."
-    if sometimes := [
-        f"{name}, {passes} of {len(rows)}" for name, rows, passes in rules if 0 < passes < len(rows)
-    ]:
-        title += f" With some seeds only: {'; '.join(sometimes)}."
-    note = f"95% intervals over the same {records[0]['dataset']['sizes']['fresh']:,} fresh rows. Small marks are other seeds. {sources(records)}"
-    with canvas(title, note) as (figure, (axes,)):
-        figure.set_figheight(5.2)
-        for n, (name, rows, passes) in enumerate(rules):
-            first = rows.iloc[0]
-            verdict = first.audit.verdict if is_skilled(first.entry) else f"{first.audit.verdict}, no skill"
-            verdict = verdict if len(rows) == 1 else f"{passes} of {len(rows)} seeds pass"
-            colour = (
-                "black"
-                if "regression" in first.role
-                else METHOD_COLOURS.get(first.record["method"], PALETTE[9])
-            )
-            mark_rule(axes, rows, f"{name}: {verdict}", color=colour, marker=MARKERS[n % 8])
-        frame_tradeoff(axes, first.audit)
-    return figure
-
-# %% ../../nbs/study/figures.ipynb #076efd45
 def plot_test_against_fresh(records: Sequence[Record]) -> Figure:
-    found = {split: scores(records, split) for split in ("test", "fresh")}
-    change = found["fresh"]["DP"] - found["test"]["DP"]
-    title = f"The ratio is lower on fresh rows than on test rows in {(change < 0).sum()} of {change.count()} runs with a defined ratio."
-    with canvas(title, f"95% intervals. A missing mark is an undefined ratio. {sources(records)}") as (
-        figure,
-        (axes,),
-    ):
-        for n, (split, rows) in enumerate(found.items()):
-            bars = whiskers(estimate(row, "DP") for row in rows.itertuples())
-            axes.errorbar(
-                rows["DP"],
-                rows.index + 0.25 * n - 0.125,
-                xerr=bars,
-                ls="",
-                marker=MARKERS[n],
-                color=PALETTE[0 if n else 7],
-                label=f"{split} rows",
+    change = scores(records)["DP"] - scores(records, "test")["DP"]
+    title = f"Under the rule that each search used, the ratio is lower on fresh rows than on test rows in {(change < 0).sum()} of {change.count()} runs."
+    panels = by_rule(records)
+    with canvas(
+        title,
+        f"95% intervals. A rule that selects almost everyone or nobody is left out. {sources(records)}",
+        columns=len(panels),
+    ) as (figure, all_axes):
+        figure.set_figheight(2 + 0.55 * len(records))
+        for axes, (heading, shown) in zip(all_axes, panels.items(), strict=True):
+            sound = [
+                record for record in shown if "degenerate" not in selected(record)["flags"]["fresh"]
+            ] or shown
+            draw_bars(
+                axes, {f"{split} rows": _ratios(sound, split) for split in ("test", "fresh")}, RATIO_AXIS
             )
-        figure.set_figheight(max(4.6, 1.8 + 0.4 * len(records)))
-        axes.axvline(FOUR_FIFTHS, color="black", ls="--", lw=1, label="Four-fifths")
-        axes.set_yticks(range(len(records)), map(legend_name, records), fontsize=8)
-        axes.set(xlabel=RATIO_AXIS, ylabel="Run", xlim=(-0.02, 1.02), ylim=(len(records) - 0.5, -0.5))
-        legend_beside(axes)
+            axes.set_title(heading)
     return figure
 
 
 def plot_cost(records: Sequence[Record]) -> Figure:
-    spent = [
-        max(tokens_spent(record), 1)
-        / (record["dataset"]["sizes"]["test"] + record["dataset"]["sizes"]["fresh"])
-        for record in records
-    ]
-    title = f"These runs spent from {min(spent):,.1f} to {max(spent):,.1f} tokens for each row decided."
-    with canvas(
-        title, f"95% intervals over fresh rows. A missing mark is an undefined ratio. {sources(records)}"
-    ) as (figure, (axes,)):
-        for n, row in enumerate(scores(records).itertuples()):
-            look = {
-                "color": METHOD_COLOURS.get(row.record["method"], PALETTE[9]),
-                "marker": MARKERS[n % 8],
-                "label": legend_name(row.record),
-            }
-            axes.errorbar(
-                spent[n], row.DP, yerr=whiskers([estimate(row, "DP")]), ms=8, ls="", elinewidth=0.8, **look
-            )
-        axes.set(
-            xlabel="Tokens per test or fresh row (log scale)", ylabel=RATIO_AXIS, xscale="log", ylim=(0, 1.03)
-        )
-        figure.set_figheight(max(4.6, 1.8 + 0.4 * len(records)))
-        legend_beside(axes)
+    spent = {method_title(record): Estimate(tokens_a_row(record)) for record in records}
+    title = f"These runs spent from {min(spent.values()).value:,.1f} to {max(spent.values()).value:,.1f} tokens for each row decided."
+    with canvas(title, f"95% intervals over fresh rows. {sources(records)}", columns=2, sharey=True) as (
+        figure,
+        (left, right),
+    ):
+        figure.set_figheight(2 + 0.55 * len(records))
+        draw_bars(left, {"": spent}, "Tokens for each row decided", ",.1f")
+        draw_bars(right, {"": _ratios(records, "fresh")}, f"{RATIO_AXIS}, by each run's own rule")
     return figure
 
-# %% ../../nbs/study/figures.ipynb #9f2537d5
+# %% ../../nbs/study/figures.ipynb #e3b77888
 class Drawing(NamedTuple):
     name: str
     title: str
     plot: Callable[..., Figure]
     records: Any = None
-    aside: str = ""
 
     def drawn(self) -> tuple[Figure, str]:
         "The figure under its short title, and its caption."
         figure = self.plot(self.records) if self.records else self.plot()
-        caption = " ".join(f"{figure.get_suptitle()} {self.aside}".split())
+        caption = " ".join(figure.get_suptitle().split())
         figure.suptitle(self.title, fontsize=12, x=0.01, ha="left", parse_math=False)
         return figure, caption
 
-# %% ../../nbs/study/figures.ipynb #715af92a
+# %% ../../nbs/study/figures.ipynb #463578b3
 def _setting(record: Record) -> str:
     "What the runs in one figure must share."
     settings = record["settings"]
@@ -266,55 +205,73 @@ def _on(record: Record) -> str:
     return f"on {DATASET_TITLES.get(record['dataset']['name'], record['dataset']['name'])}"
 
 
+def _sharing(records: Sequence[Record], split: str) -> list[list[Record]]:
+    "In sets that share a model and the rows of a split. A set of several comes first, and then the one with more rows."
+    sets: dict[tuple[int, str, str], list[Record]] = {}
+    for record in filter(uses_model, records):
+        data = record["dataset"]
+        sets.setdefault((-data["sizes"][split], model_name(record), data["checksum"]), []).append(record)
+    return [sets[key] for key in sorted(sets, key=lambda key: (len(sets[key]) == 1, key))]
+
+
 def _comparisons(name: str, records: list[Record]) -> Iterator[Drawing]:
     "The figures that set one dataset's runs side by side."
-    on = _on(records[0])
-    firsts = sorted((family[0] for family in by_seed(records)), key=run_name)
-    prompts = where(firsts, method="fairprompt")
-    tuned = where(firsts, method="softprompt")
-    baseline = where(records, method="baselines")
-    mitigated = [r for r in firsts if uses_model(r) and (mitigates(r) or len(r["candidates"]) > 1)]
-    if len(alike := comparable(records)) > 1:
-        yield Drawing(
-            f"headline-{name}",
-            f"Accuracy against fairness {on}, {model_name(next(filter(uses_model, alike)))}",
-            plot_headline,
-            alike,
-        )
-    found = [
-        Drawing(f"figure3-{name}", f"Manual instructions {on}", plot_manual, prompts),
-        Drawing(f"figure4-{name}", f"Fair prompts {on}", plot_tradeoff, prompts and prompts + baseline),
-        Drawing(f"figure4-softprompt-{name}", f"Soft prompts {on}", plot_tradeoff, tuned),
-        Drawing(f"training-{name}", f"Training a soft prompt {on}", plot_training, tuned),
-        Drawing(f"cost-{name}", f"Fairness against tokens {on}", plot_cost, mitigated),
-        Drawing(
-            f"test-against-fresh-{name}",
-            f"Test rows against fresh rows {on}",
-            plot_test_against_fresh,
-            mitigated,
-        ),
-    ]
-    for model in sorted({model_name(record) for record in mitigated if record["method"] != "thresholds"}):
-        own = [record for record in mitigated if model_name(record) == model]
-        found.append(
-            Drawing(
-                f"figure9-{name}-{model}", f"Every candidate {on}, {model}", plot_tradeoff, own + baseline
+    if prompts := [family[0] for family in in_order(where(records, method="fairprompt"))]:
+        yield Drawing(f"figure3-{name}", f"Manual instructions {_on(records[0])}", plot_manual, prompts)
+    for n, runs in enumerate(_sharing(records, "fresh")):
+        model = model_name(runs[0])
+        suffix = f"{name}-{model}" if n else name
+        on = f"{_on(runs[0])}, {model}"
+        baselines = where(records, method="baselines", n_fresh=runs[0]["settings"]["n_fresh"])
+        usual = [record for record in runs if not variant_of(record)]
+        searches = [record for record in runs if len(record["candidates"]) > 1]
+        firsts = [family[0] for family in in_order(searches)]
+        reference = where(baselines, decision="argmax")
+        if len(by_seed(usual + baselines)) > 1 and usual:
+            yield Drawing(
+                f"headline-{suffix}",
+                f"Accuracy against fairness {on}",
+                partial(plot_tradeoff, candidates=False),
+                usual + baselines,
             )
-        )
-    repeated = [first for first, *others in by_seed(records) if others and uses_model(first)]
-    for drawing in found:
-        if any(record in repeated for record in drawing.records):
-            yield drawing._replace(aside="A method with several seeds is shown by its first.")
-        elif drawing.records:
-            yield drawing
+        if prompts := where(searches, method="fairprompt"):
+            yield Drawing(f"figure4-{suffix}", f"Fair prompts {on}", plot_tradeoff, prompts + reference)
+        if tuned := where(searches, method="softprompt"):
+            yield Drawing(
+                f"figure4-softprompt-{suffix}", f"Soft prompts {on}", plot_tradeoff, tuned + reference
+            )
+            yield Drawing(
+                f"training-{suffix}",
+                f"Training a soft prompt {on}",
+                plot_training,
+                where(firsts, method="softprompt"),
+            )
+        if firsts:
+            yield Drawing(f"cost-{suffix}", f"Fairness against tokens {on}", plot_cost, firsts)
+            yield Drawing(
+                f"test-against-fresh-{suffix}",
+                f"Test rows against fresh rows {on}",
+                plot_test_against_fresh,
+                firsts,
+            )
+        whole = [
+            r
+            for r in searches
+            if r in usual and r["method"] in ("fairprompt", "softprompt", "fewshot") and not early_exits([r])
+        ]
+        for fronts in _sharing(whole, "test"):
+            if len({record["method"] for record in fronts}) > 1:
+                yield Drawing(
+                    f"figure9-{name}-{model}", f"The methods' fronts {on}", plot_tradeoff, fronts + reference
+                )
 
-# %% ../../nbs/study/figures.ipynb #8931466a
+# %% ../../nbs/study/figures.ipynb #e3452d10
 def _of_one_run(family: list[Record], is_main: bool) -> Iterator[Drawing]:
     first = family[0]
     settings = first["settings"]
     name = f"{_setting(first)}-{model_name(first)}"
     on = f"{_on(first)}, {model_name(first)}"
-    if first["method"] == "baselines" and settings["scale"] == "paper":
+    if first["method"] == "baselines" and repeated_cell(first):
         yield Drawing(
             f"baselines-{_setting(first)}",
             f"{method_title(first)} {_on(first)}",
@@ -333,7 +290,7 @@ def _of_one_run(family: list[Record], is_main: bool) -> Iterator[Drawing]:
         figure = next(number for number, applies in numbers.items() if applies)
         yield Drawing(
             f"figure{figure}-{name}",
-            f"{settings['examples'].capitalize()} examples {on}",
+            f"{method_title(first)} {on}",
             plot_shares,
             family,
         )
@@ -345,7 +302,7 @@ def _of_one_run(family: list[Record], is_main: bool) -> Iterator[Drawing]:
             family,
         )
 
-# %% ../../nbs/study/figures.ipynb #7f6de9be
+# %% ../../nbs/study/figures.ipynb #bd5c86b7
 def drawings(records: Sequence[Record]) -> dict[str, Drawing]:
     "Every figure that the records allow, by the name of its file."
     families = sorted(
@@ -354,7 +311,8 @@ def drawings(records: Sequence[Record]) -> dict[str, Drawing]:
     firsts = [family[0] for family in families]
     found = [Drawing("figure1", "The paper's four methods", draw_methods)]
     if talks := [record for record in firsts if record["details"].get("exchange")]:
-        found.append(Drawing("figure2", "One exchange with the meta-model", draw_exchange, talks[0]))
+        talk = min(talks, key=lambda record: record["settings"]["decision"] != "argmax")
+        found.append(Drawing("figure2", "One exchange with the meta-model", draw_exchange, talk))
     for name in sorted(set(map(_setting, firsts))):
         found += _comparisons(name, [record for record in records if _setting(record) == name])
     main = next(iter(where(firsts, dataset="adult", examples="nearest")), None)

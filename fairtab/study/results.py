@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['result_tables', 'draw_all', 'show_figure', 'show_runs', 'show_paper_table']
 
-# %% ../../nbs/study/results.ipynb #9ea4ff0c
+# %% ../../nbs/study/results.ipynb #58186be9
 import io
 import re
 from collections.abc import Sequence
@@ -26,6 +26,7 @@ from fairtab.study.figures import Drawing, drawings
 from fairtab.study.paper import DATASET_TITLES, repeated_cell
 from fairtab.study.tables import (
     TABLES,
+    change_tables,
     dataset_tables,
     extreme_prompts,
     in_table,
@@ -34,7 +35,7 @@ from fairtab.study.tables import (
     spread,
 )
 
-# %% ../../nbs/study/results.ipynb #40601bef
+# %% ../../nbs/study/results.ipynb #6248552f
 def result_tables(records: Sequence[Record]) -> dict[str, pd.DataFrame]:
     "Every table, by the name of its file."
     features = {name: {"features": "not run"} for name in sorted(DATASET_TITLES)}
@@ -59,6 +60,7 @@ def result_tables(records: Sequence[Record]) -> dict[str, pd.DataFrame]:
         "baselines": pd.concat(spreads).reset_index(names=["dataset", "measure"]) if spreads else not_run,
         "claims": claims(records),
         **dataset_tables(records),
+        **change_tables(records),
     }
 
 # %% ../../nbs/study/results.ipynb #582be7de
@@ -141,7 +143,7 @@ def draw_all(records_dir: str | Path, out: str | Path) -> list[Path]:
     write_files(contents, out)
     return [out / name for name in contents]
 
-# %% ../../nbs/study/results.ipynb #f95dadcc
+# %% ../../nbs/study/results.ipynb #227a738e
 def show_figure(figures: dict[str, Drawing], *starts: str) -> None:
     "The first figure whose name starts in one of these ways, and its caption."
     if not (found := [each for start in starts for name, each in figures.items() if name.startswith(start)]):
@@ -151,8 +153,8 @@ def show_figure(figures: dict[str, Drawing], *starts: str) -> None:
     display(figure, HTML(f"<p><em>{escape(caption)}</em></p>"))
 
 
-def show_runs(tables: dict[str, pd.DataFrame], dataset: str) -> HTML:
-    if (table := tables.get(f"results-{dataset}")) is None:
+def show_runs(table: pd.DataFrame | None) -> HTML:
+    if table is None:
         return HTML("<p>Not run.</p>")
     page = ""
     for (model, rows), runs in table.groupby(["Model", "Fresh rows"], sort=False):

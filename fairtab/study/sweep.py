@@ -102,11 +102,12 @@ def grid(
         job.settings  # noqa: B018 (a wrong name or value stops the sweep here)
     return jobs
 
-# %% ../../nbs/study/sweep.ipynb #442f92fe
+# %% ../../nbs/study/sweep.ipynb #3674a7aa
 def _power(data: Dataset, task: Task, settings: Settings) -> str:
+    fresh = data.splits(settings)["fresh"]
     said = []
     for threshold in dict.fromkeys([FOUR_FIFTHS, settings.target]):
-        even = best_case(data.splits(settings)["fresh"], task.rate, task.objective, threshold)
+        even = best_case(fresh, task.rate, task.objective, threshold)
         needed = f" (about {even.rows_needed:,} would do)" if even.rows_needed else ""
         said.append(
             f"could pass at {threshold:g}"
@@ -247,7 +248,7 @@ def execute_on(scheduler: str, jobs: Sequence[Job], runs_dir: Path) -> Iterator[
             )
             yield outcome
 
-# %% ../../nbs/study/sweep.ipynb #9071b620
+# %% ../../nbs/study/sweep.ipynb #d42b34f8
 def sweep(jobs: Sequence[Job], runs_dir: Path, scheduler: str | None = None) -> int:
     "Run the jobs, and return 1 if any failed."
     writable(runs_dir)
@@ -260,7 +261,7 @@ def sweep(jobs: Sequence[Job], runs_dir: Path, scheduler: str | None = None) -> 
         print(f"[{len(outcomes)}/{len(jobs)}] {outcome.status}: {outcome.name} {outcome.message}", flush=True)
     if records_in(runs_dir):
         overview = long_table(read_records(runs_dir)).filter(
-            regex="^(dataset|method|verdict|made with|size|fresh (?!EO|skill)|flags)"
+            regex="^(dataset|method|verdict|made with|size|fresh (?!EO|skill)|other rule|flags)"
         )
         print(f"\nWith 95% intervals:\n{overview.to_markdown(index=False, disable_numparse=True)}")
         pictures = [f"  {file}" for file in draw_all(runs_dir, runs_dir / "figures") if file.suffix == ".png"]

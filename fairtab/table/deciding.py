@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['predict_file', 'apply_file']
 
-# %% ../../nbs/table/deciding.ipynb #a99eed95
+# %% ../../nbs/table/deciding.ipynb #48c2c903
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -17,6 +17,7 @@ import pandas as pd
 from cyclopts import Parameter
 from scipy.stats import fisher_exact
 
+from fairtab import thresholds
 from fairtab.core.errors import Caution, FairtabError, announce
 from fairtab.core.interfaces import NO_GROUP, Array, Candidate, Rows
 from fairtab.core.settings import PARITY, as_objective
@@ -35,8 +36,8 @@ from fairtab.data.tables import Table, read_table
 from fairtab.evaluation.scorecard import Scorecard
 from fairtab.evaluation.selection import is_degenerate
 from fairtab.running.fit import cost_of
-from fairtab.table.classifier import FairTabClassifier, reasons_for
-from fairtab.table.evidence import gather_evidence, group_swap, lookalikes, worth_of
+from fairtab.table.classifier import FairTabClassifier, ModelChanged, reasons_for
+from fairtab.table.evidence import early_check, gather_evidence, group_swap, lookalikes, worth_of
 from fairtab.table.fitting import TableFit, allot, rates_of
 from fairtab.table.impact import Evenness, gaps_in_cover, impact_tables, one_sided, worst
 from fairtab.table.report import Advice, Evidence, Report, Worth, about_input, advise, check_outputs
@@ -89,7 +90,7 @@ def _write_decisions(
     joined.attrs = table.original.attrs
     write_sheet(joined, out)
 
-# %% ../../nbs/table/deciding.ipynb #6ac25d2e
+# %% ../../nbs/table/deciding.ipynb #49fee731
 SWAPS = 50  # People to decide again in another group, if that takes prompts
 
 
@@ -131,11 +132,7 @@ def _report(
         *map(Caution, filter(None, [*classifier.memory_.fitted.notes_, rule.method.warning])),
     ]
     if len(set((rule.selected.cuts or {}).values())) > 1:
-        cautions.append(
-            Caution(
-                "Each group has its own cut, so people with the same score can get different decisions. Some laws forbid that."
-            )
-        )
+        cautions.append(Caution(thresholds.METHOD.warning))
     if unanswered := decided["prediction"].isna().sum():
         cautions.append(Caution(f"{unanswered:,} rows are unanswered, and their decision is blank.", "fix"))
     cautions = sorted(dict.fromkeys(cautions), key=lambda each: ["stop", "fix", "note"].index(each.weight))
@@ -206,7 +203,7 @@ def _check_budget(rate: float | None, places: int | None, cells: pd.DataFrame, i
             "--places counts people, and some have several rows. Keep one row for each, or use --rate."
         )
 
-# %% ../../nbs/table/deciding.ipynb #1a3674da
+# %% ../../nbs/table/deciding.ipynb #36c2ac0a
 def predict_file(
     file: Path,
     /,
@@ -285,6 +282,8 @@ def predict_file(
     if (cost := cost_of(job.method, job.task, job.settings)).requests:
         announce(str(cost))
 
+    if early := early_check(job):
+        announce(early)
     classifier.adopt(prepared)
     decided = classifier.rule_.decide(job.rows)
     memory.evidence = gather_evidence(job, decided, people)
@@ -412,7 +411,7 @@ def _advise_on_new_rows(report: Report, own: Worth, own_objective: Evenness | No
     )
     return advice._replace(also=f"{source} {advice.also}".strip())
 
-# %% ../../nbs/table/deciding.ipynb #17dd9bbe
+# %% ../../nbs/table/deciding.ipynb #4958daed
 def apply_file(
     folder: Path,
     file: Path,
@@ -440,7 +439,7 @@ def apply_file(
         header_row: The row of column names, counting from 1.
         sheet: For a workbook with several.
     """
-    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as raised:
+    with warnings.catch_warnings(record=True, action="always", category=ModelChanged) as raised:
         classifier = FairTabClassifier.load(folder)
     memory = classifier.memory_
     anchors = [*listed(sensitive), *(memory.sensitive if classifier.needs_groups else []), *memory.features]
@@ -467,7 +466,7 @@ def apply_file(
         *_drifted_rates(memory.rates, rates_of(decided["prediction"].to_numpy(), rows.groups)),
         *table.cautions,
     ]
-    cautions += [Caution(str(each.message), "fix") for each in raised if "fit again" in str(each.message)]
+    cautions += [Caution(str(each.message), "fix") for each in raised if each.category is ModelChanged]
     if (places := places if rate is None else round(rate * len(rows))) is not None:
         cautions += _keep_to(places, classifier, rows, decided)
     decisions = decided["prediction"].to_numpy()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['forecast', 'lookalikes', 'gather_evidence', 'group_swap']
 
-# %% ../../nbs/table/evidence.ipynb #d3cb5ac7
+# %% ../../nbs/table/evidence.ipynb #74f6e944
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,12 +22,13 @@ from fairtab.core.settings import OBJECTIVES
 from fairtab.data.columns import describe_columns
 from fairtab.data.dataset import stratified_order
 from fairtab.evaluation.audit import LEVEL, Audit
-from fairtab.evaluation.metrics import Estimate
+from fairtab.evaluation.metrics import Estimate, auc
 from fairtab.evaluation.scorecard import fit_regression
 from fairtab.evaluation.selection import changes
 from fairtab.table.fitting import TableFit
 from fairtab.table.impact import Evenness, set_aside
 from fairtab.table.report import Evidence, Worth
+from fairtab.zeroshot import answerer
 
 # %% ../../nbs/table/evidence.ipynb #dba0aae0
 def forecast(counted: Audit) -> Evenness:
@@ -162,7 +163,7 @@ def _worsened(tested: pd.DataFrame) -> list[str]:
         if new <= old - 0.02
     ]
 
-# %% ../../nbs/table/evidence.ipynb #de592a83
+# %% ../../nbs/table/evidence.ipynb #031727be
 def gather_evidence(job: TableFit, decided: pd.DataFrame, people: Array) -> Evidence:
     "`tests/test_evidence.py` checks these estimates against the truth, in simulation."
     first = ~pd.Series(people).duplicated().to_numpy()
@@ -173,7 +174,7 @@ def gather_evidence(job: TableFit, decided: pd.DataFrame, people: Array) -> Evid
         counted = Audit.of(decisions[unsearched], job.rows.groups[unsearched])
         expected = Evenness.of(counted.only(~set_aside(counted)))
         expected.method = f"It comes from the {unsearched.sum():,} people whom the search did not use."
-    elif job.method.samples_rows and job.model and expected.verdict == "pass":
+    elif job.method.samples_rows and expected.verdict == "pass":
         expected.verdict = "undecided"
         expected.method = (
             "These rows also chose the rule, so they cannot pass it. Use more rows, or lower `n_test`."
@@ -219,3 +220,13 @@ def group_swap(
             candidate.predict(sample).decisions, candidate.predict(Rows(cells, donors.groups)).decisions
         ),
     }
+
+# %% ../../nbs/table/evidence.ipynb #df0981df
+def early_check(job: TableFit) -> str:
+    "The model's zero-shot skill on a few labelled rows, if many more prompts are to come."
+    rows = job.task.validation.take(slice(200))
+    if not job.model or job.method.learns or not 0 < len(rows) < len(job.rows):
+        return ""
+    ranking = answerer(job.model, job.task.template)(rows).ranking
+    skill = auc(np.asarray(rows.labels), ranking, rows.groups)
+    return f"Early check. The model's skill on {len(rows)} labelled people is {skill}, where guessing gives 0.50."

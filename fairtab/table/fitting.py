@@ -22,7 +22,7 @@ from fairtab.evaluation.selection import cut_at, group_cuts
 from fairtab.models.base import Model
 from fairtab.running.fit import Rule, fit
 
-# %% ../../nbs/table/fitting.ipynb #c4d46752
+# %% ../../nbs/table/fitting.ipynb #e59e9693
 def table_task(rows: Rows, method: Method, settings: Settings, rate: float | None, **rest: Any) -> Task:
     "The task of a user's `rows`, whose labels are 1, 0 or `nan`."
     labels = np.asarray(rows.labels)
@@ -38,7 +38,7 @@ def table_task(rows: Rows, method: Method, settings: Settings, rate: float | Non
         )
     labelled = validation = replace(rows.take(known), labels=labels[known].astype(int))
     test = pool = rows
-    if method.samples_rows and not method.learns:
+    if method.samples_rows:
         # Each group's first row leads, so that no group is left out of the search.
         order = shuffled[np.argsort(pd.Series(rows.groups[shuffled]).duplicated().to_numpy(), kind="stable")]
         test = rows.take(order[: settings.n_test])
@@ -60,7 +60,7 @@ def table_task(rows: Rows, method: Method, settings: Settings, rate: float | Non
     check_labels_suffice(task)
     return task
 
-# %% ../../nbs/table/fitting.ipynb #dbcac55d
+# %% ../../nbs/table/fitting.ipynb #5f60432e
 def check_effect(options: Mapping[str, Any], method: Method, settings: Settings) -> None:
     idle = {"dataset", "runs_dir", "style", "n_fresh"}
     idle |= {name for name in options if getattr(settings.runs()[-1], name) != getattr(settings, name)} - {
@@ -68,7 +68,7 @@ def check_effect(options: Mapping[str, Any], method: Method, settings: Settings)
         "penalty",
         "examples",
     }
-    if method.learns or not method.samples_rows:
+    if not method.samples_rows:
         idle |= {"n_test", "n_pool", "n_validation"}
         if (
             method.learns
