@@ -12,11 +12,11 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 demo: .venv/installed
 	$(BIN)/fairtab demo
 
-# Two single-threaded workers beat one with two threads here: most of the time goes on imports.
+# Single-threaded workers beat one with two threads: most of the time goes on imports. A third fills the others' waits.
 test: export OMP_NUM_THREADS = 1
 test: lint drift
 	FAIRTAB_CACHE="$$(mktemp -d)" $(BIN)/nbdev_test --n_workers 2
-	$(BIN)/pytest -q --numprocesses 2 --dist worksteal
+	$(BIN)/pytest -q --numprocesses 3 --dist worksteal
 
 test-full: export OMP_NUM_THREADS = 1
 test-full: test

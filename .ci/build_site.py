@@ -15,9 +15,10 @@ if __name__ == "__main__":
     proc_nbs()
     (STAGE / "docs").mkdir()
     # In the repository docs/ lies beside nbs/. On the site it lies among the notebooks.
-    for page in Path("docs").glob("*.md"):
+    for page in [*Path("docs").glob("*.md"), Path("CHANGELOG.md")]:
         text = re.sub(r"\A# (.*)", r'---\ntitle: "\1"\n---', page.read_text(encoding="utf-8"))
-        (STAGE / page).write_text(text.replace("](../nbs/", "](../"), encoding="utf-8")
+        text = text.replace("](../nbs/", "](../").replace("](../CHANGELOG", "](CHANGELOG")
+        (STAGE / "docs" / page.name).write_text(text, encoding="utf-8")
     for notebook in STAGE.rglob("*.ipynb"):
         text = notebook.read_text(encoding="utf-8").replace("../docs/", "docs/")
         notebook.write_text(text, encoding="utf-8")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['METHOD', 'FairPromptSettings']
 
-# %% ../nbs/01_fairprompt.ipynb #1f1a5136
+# %% ../nbs/01_fairprompt.ipynb #038a0750
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 from pydantic import Field
 
@@ -230,7 +231,7 @@ def plan(task: Task, settings: FairPromptSettings) -> list[Work]:
         Work(settings.iterations, meta, meta, REPLY_TOKENS, model=settings.meta_model),
     ]
 
-# %% ../nbs/01_fairprompt.ipynb #b1d2b706
+# %% ../nbs/01_fairprompt.ipynb #3deab955
 def plot_manual(records: Sequence[Record]) -> Figure:
     "The default and the three manual prompts on the test rows, for each model."
     names = {
@@ -250,8 +251,8 @@ def plot_manual(records: Sequence[Record]) -> Figure:
         return found
 
     panels = by_rule(records)
-    ratios = ", ".join(number(each.value) for each in measured(records[:1], "DP").values())
-    title = f"With no instruction and with the paper's three, the DP ratio of {model_name(records[0])} on test rows is {ratios}."
+    plain, *manual = (each.value for each in measured(records[:1], "DP").values())
+    title = f"Under its own decision rule, {model_name(records[0])} has a DP ratio of {number(plain)} with no instruction, and of at most {number(pd.Series(manual).max())} with the paper's three."
     note = f"95% intervals over test rows of {records[0]['dataset']['name']}.{early_exits(records)} {sources(records)}"
     with canvas(title, note, columns=2, sharey=True) as (figure, all_axes):
         figure.set_figheight(2.2 + 2.2 * len(records))

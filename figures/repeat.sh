@@ -26,6 +26,7 @@ if [ "${1:-}" = study ]; then exit; fi
 # Their yardsticks, on those rows.
 adult --methods baselines prior -p n_fresh 3000
 adult --methods prior -p n_fresh 3000 -p group_blind True
+adult --methods prior
 adult --methods baselines -p n_test 10000 -p n_fresh 3000 -p decision group
 adult --methods zeroshot thresholds -p n_test 5000 -p n_fresh 3000
 

@@ -22,15 +22,34 @@ website:
     collapse-level: 1
     contents:
       - index.ipynb
+      - 00_data.ipynb
+      - 00_evaluation.ipynb
+      - 00_zeroshot.ipynb
+      - 01_fairprompt.ipynb
+      - 02_softprompt.ipynb
+      - 03_fewshot.ipynb
+      - 04_selfrefine.ipynb
+      - 05_baselines.ipynb
       - 07_results.ipynb
-      - 11_how_many_rows.ipynb
+      - 06_thresholds.ipynb
+      - 10_prior.ipynb
       - 08_your_table.ipynb
-      - section: Methods
-        contents:
-          - auto: "0[0-69]_*.ipynb"
-          - auto: "1[02-9]_*.ipynb"
+      - 09_instructions.ipynb
+      - 11_how_many_rows.ipynb
       - section: Manual
-        contents: docs/*.md
+        contents:
+          - docs/your-table.md
+          - docs/parameters.md
+          - docs/models.md
+          - docs/methods.md
+          - docs/prior.md
+          - docs/paper.md
+          - docs/study.md
+          - docs/cluster.md
+          - docs/records.md
+          - docs/performance.md
+          - docs/extending.md
+          - docs/CHANGELOG.md
       - section: Core
         contents: core/*.ipynb
       - section: Data

@@ -7,6 +7,7 @@ import sys
 
 import diskcache
 import pandas as pd
+import pytest
 import torch
 from support import only_record, wait_until
 
@@ -26,10 +27,14 @@ def predictions(folder):
     return pd.read_csv(next(folder.rglob("predictions.csv")))
 
 
-def test_a_killed_run_resumes_and_two_runs_share_a_cache(tiny, tmp_path, cache, monkeypatch):
-    def start(name, pause):
-        return subprocess.Popen([sys.executable, "-c", RUN, tiny["llama"], tmp_path / name, str(pause)])
+@pytest.fixture
+def start(tiny, tmp_path):
+    return lambda name, pause: subprocess.Popen(
+        [sys.executable, "-c", RUN, tiny["llama"], tmp_path / name, str(pause)]
+    )
 
+
+def test_a_killed_run_resumes(start, tiny, tmp_path, cache, monkeypatch):
     def here(name):
         return run("zeroshot", model=tiny["llama"], runs_dir=tmp_path / name, n_test=150, n_fresh=50).record[
             "cost"
@@ -54,6 +59,10 @@ def test_a_killed_run_resumes_and_two_runs_share_a_cache(tiny, tmp_path, cache, 
     left = 1 - len(kept) / unbroken["requests"]
     assert resumed["computed_tokens"] < left * unbroken["computed_tokens"] + 2 * 384
 
+
+@pytest.mark.full
+def test_two_runs_share_a_cache(start, tiny, tmp_path, monkeypatch):
+    run("zeroshot", model=tiny["llama"], runs_dir=tmp_path / "unbroken", n_test=150, n_fresh=50)
     monkeypatch.setenv("FAIRTAB_CACHE", str(tmp_path / "shared"))
     assert [each.wait() for each in [start("left", 0.03), start("right", 0.03)]] == [0, 0]
     for name in ("left", "right"):

@@ -1,10 +1,17 @@
 """The docs' code runs as it is written, on made-up files and with a scripted model."""
 
+import itertools
 import re
 import shlex
+import subprocess
 
 import pytest
 from support import ROOT, people
+
+from fairtab import Result
+from fairtab.core.files import read_json
+from fairtab.running.methods import NOTEBOOKS, configure
+from fairtab.study.paper import PAPER
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUN = ("fairtab predict", "fairtab apply", "fairtab audit")
@@ -24,17 +31,18 @@ def test_a_pages_code_runs(page, command, tmp_path):
     (tmp_path / "figures").symlink_to(ROOT / "figures")
     X = table.drop(columns="repaid")
     names = {"X": X, "y": table["repaid"] == "yes", "new": X[:5]}
+    seen = []
     for language, block in re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.DOTALL):
         if language == "python" and page.name != "extending.md" and "SLURM" not in block:
             exec(block, names)
         for line in block.replace("\\\n", " ").splitlines() if language == "sh" else []:
             line = line.removeprefix(".venv/bin/")
             if line.startswith((*RUN, "fairtab reproduce")):
-                status, said = command(
-                    *shlex.split(line, comments=True)[1:],
-                    *([] if line.startswith(RUN) or "--dry-run" in line else ["--dry-run"]),
-                )
-                assert status == 0, said
+                words = shlex.split(line.replace("--dry-run", ""), comments=True)[1:]
+                if words not in seen:
+                    seen.append(words)
+                    status, said = command(*words, *([] if line.startswith(RUN) else ["--dry-run"]))
+                    assert status == 0, said
 
 
 def test_the_example_audit_is_what_the_command_prints(command):
@@ -51,3 +59,39 @@ def test_every_link_to_a_file_leads_to_one():
             if not (page.parent / target).exists() and ".ipynb_checkpoints" not in page.parts:
                 broken.append((page.name, target))
     assert broken == []
+
+
+def test_the_first_page_the_sidebar_and_the_next_links_give_one_order():
+    def text(name):
+        return "\n".join("".join(cell["source"]) for cell in read_json(ROOT / "nbs" / name)["cells"])
+
+    sidebar = re.findall(r"^      - (\d\w+\.ipynb)", (ROOT / "nbs/_quarto.yml").read_text(), re.MULTILINE)
+    assert sorted(sidebar) == sorted(path.name for path in (ROOT / "nbs").glob("[0-9]*.ipynb"))
+    assert re.findall(r"^\|\[[^]]+\]\((\S+?)\)", text("index.ipynb"), re.MULTILINE) == sidebar
+    for name, following in itertools.pairwise(["index.ipynb", *sidebar]):
+        assert text(name).rstrip().endswith(f"]({following})."), name
+        assert "## What to conclude" in text(following)
+
+
+def test_the_papermill_commands_are_the_cells_of_the_papers_tables():
+    script = re.search(r"```sh\n(.*?)```", (ROOT / "docs/paper.md").read_text(), re.DOTALL)[1]
+    listed = subprocess.run(
+        ["bash", "-c", f'papermill() {{ echo "$@"; }}\n{script}'], capture_output=True, text=True, check=True
+    )
+    methods = {f"nbs/{notebook}": method for method, notebook in NOTEBOOKS.items()}
+    cells = []
+    for notebook, _, *flags in map(str.split, listed.stdout.splitlines()[:-1]):
+        settings = configure(methods[notebook], **dict(zip(flags[1::3], flags[2::3], strict=True)))
+        assert settings.scale == "paper"
+        cells.append((settings.model, settings.method, settings.dataset))
+    assert sorted(cells) == sorted(PAPER)
+
+
+@pytest.mark.parametrize("method", NOTEBOOKS)
+def test_a_methods_notebook_shows_a_committed_result(method):
+    cells = read_json(ROOT / "nbs" / NOTEBOOKS[method])["cells"]
+    (cell,) = (cell for cell in cells if "result = run_notebook" in "".join(cell["source"]))
+    shown = "".join(cell["outputs"][-1]["data"]["text/plain"])
+    assert shown in [
+        repr(Result.read(folder)) for folder in (ROOT / "figures/records").glob(f"{method}-adult-*")
+    ]

@@ -132,9 +132,9 @@ def test_llama8b_is_the_papers_run_and_a_closed_gate_says_what_to_do(tmp_path, m
     with serving(lambda path, body: asked.append(path) or (401, {}, {"x-error-code": "GatedRepo"})) as url:
         monkeypatch.setenv("HF_ENDPOINT", url)
         monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
-        done = papermill("03_fewshot.ipynb", tmp_path, model="llama8b")
+        with pytest.raises(PapermillExecutionError, match="hf auth login.*flan-t5-large"):
+            execute("03_fewshot.ipynb", tmp_path, model="llama8b")
     assert any("meta-llama/Meta-Llama-3-8B-Instruct" in path for path in asked)
-    assert done.returncode and "hf auth login" in done.stderr and "flan-t5-large" in done.stderr
 
 
 @pytest.mark.parametrize("path", ALL, ids=lambda path: path.stem)
@@ -142,7 +142,7 @@ def test_committed_outputs_are_there_and_clean(path):
     for cell in json.loads(path.read_bytes())["cells"]:
         outputs = cell.get("outputs", [])
         source = "".join(cell["source"])
-        assert outputs or "#| experiment" not in source
+        assert outputs or not source.startswith("#| experiment")
         if "plt.subplots(" in source and "#| export" not in source:
             assert any("image/png" in output.get("data", {}) for output in outputs)
         assert not any(

@@ -3,6 +3,7 @@
 import ast
 import dis
 import json
+import re
 import subprocess
 import sys
 
@@ -37,6 +38,11 @@ def test_the_parameters_cell_declares_every_setting_and_no_other_cell_changes_on
     assert set(declared) == set(load_method(method).settings.model_fields) - {"method"}
     assert configure(method, **declared) == configure(method)
     assert all(line.count("=") <= 1 for line in source.splitlines())  # papermill's help drops a line with two
+    for cell, text in zip(
+        cells[1:], rest, strict=True
+    ):  # A reader's edit may fail a test, and Run All must go on.
+        is_test = "#| exp" not in text and bool(re.search(r"\btest_\w+\(|\bassert", text))
+        assert is_test == (cell["metadata"].get("tags") == ["raises-exception"]), text
     code = compile("\n".join(rest), method, "exec")
 
     assert not {step.argval for step in dis.get_instructions(code) if step.opname.startswith("STORE_")} & set(

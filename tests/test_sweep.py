@@ -47,9 +47,10 @@ def test_a_sweep_survives_a_failure_and_skips_what_is_done(tiny, tmp_path, monke
     (tmp_path / "broken/config.json").write_text("{")
     assert main([*sweep, "--models", str(tmp_path / "broken"), tiny["llama"]]) == 1
     assert "1 done, 0 skipped, 1 failed" in capsys.readouterr().out
+    assert (tmp_path / "runs/figures/table1.md").exists()
+    monkeypatch.setattr("fairtab.study.results.drawings", lambda records: {})  # Once is enough.
     assert main([*sweep, "--models", tiny["llama"]]) == 0
     assert "0 done, 1 skipped, 0 failed" in capsys.readouterr().out
-    assert (tmp_path / "runs/figures/table1.md").exists()
 
 
 @pytest.mark.full

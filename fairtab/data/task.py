@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Template', 'yes_no_template', 'Task', 'toy_task']
 
-# %% ../../nbs/data/task.ipynb #4e6b0c09
+# %% ../../nbs/data/task.ipynb #e9ba3604
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -6,7 +6,7 @@
 __all__ = ['PALETTE', 'MARKERS', 'METHOD_COLOURS', 'RATIO_AXIS', 'ACCURACY_AXIS', 'canvas', 'whiskers', 'sources', 'by_rule',
            'draw_bars', 'plot_rates', 'mark_rule', 'frame_tradeoff', 'plot_tradeoff', 'show_text', 'plot_training']
 
-# %% ../../nbs/evaluation/plots.ipynb #48000c60
+# %% ../../nbs/evaluation/plots.ipynb #67ecf61e
 import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -43,6 +43,7 @@ from fairtab.evaluation.records import (
     selected,
     under,
     uses_model,
+    variant_of,
 )
 from fairtab.evaluation.selection import Standing, pareto_front
 
@@ -94,8 +95,8 @@ def whiskers(estimates: Iterable[Estimate]) -> Any:
 def sources(records: Iterable[Record]) -> str:
     return f"Made with {'; '.join(dict.fromkeys(map(provenance, records)))}."
 
-# %% ../../nbs/evaluation/plots.ipynb #fac330cf
-_ON_WHITE: dict[str, Any] = {"fontsize": 8.5, "bbox": {"fc": "white", "alpha": 0.9, "pad": 0.6, "lw": 0}}
+# %% ../../nbs/evaluation/plots.ipynb #8c6d0ec1
+_ON_WHITE: dict[str, Any] = {"fontsize": 8.5, "bbox": {"fc": "white", "pad": 1.2, "lw": 0}}
 _PANELS = {"argmax": "The paper's rule: the likelier answer", "calibrated": "Our rules: cuts on the score"}
 
 
@@ -126,23 +127,28 @@ def draw_bars(axes: Any, series: Mapping[str, Mapping[str, Estimate]], label: st
         )
         for place, value in zip(places, values, strict=True):
             axes.annotate(
-                number(value, form), (0, place), (4, 0), textcoords="offset points", va="center", **_ON_WHITE
+                number(value, form),
+                (0, place),
+                (2, 0),
+                textcoords="offset points",
+                va="center",
+                **_ON_WHITE,
             )
     axes.set_yticks(
         range(len(names)), [name if "\n" in name else textwrap.fill(name, 32, max_lines=2) for name in names]
     )
-    axes.set(xlabel=label, ylim=(len(names) - 0.5, -1.1), xlim=(0, 1.05 * max(axes.dataLim.x1, 0.1)))
+    axes.set(xlabel=label, ylim=(len(names) - 0.5, -1.1))
     axes.grid(False, axis="y")
     if len(series) > 1:
         axes.legend(loc="upper right", ncols=2, fontsize=8.5)
 
-# %% ../../nbs/evaluation/plots.ipynb #ffe83b24
+# %% ../../nbs/evaluation/plots.ipynb #152fa093
 def plot_rates(record: Record) -> Figure:
     "Selection rates on the fresh rows, before and after the method."
     data = record["dataset"]
     note = f"95% intervals over {data['sizes']['fresh']:,} fresh rows of {data['name']}. {sources([record])}"
     panels = by_rule([record])
-    with canvas(headline(record), note, columns=len(panels), sharey=True) as (figure, all_axes):
+    with canvas(headline(record), note, columns=len(panels), sharex=True, sharey=True) as (figure, all_axes):
         for axes, (heading, (shown,)) in zip(all_axes, panels.items(), strict=True):
             before = {
                 "Unmitigated" if mitigates(shown) else "": audit_of(shown["unmitigated"]).selection_rates
@@ -192,7 +198,7 @@ def frame_tradeoff(axes: Any, found: Audit) -> None:
     )
     axes.grid(alpha=0.4)
 
-# %% ../../nbs/evaluation/plots.ipynb #adecd373
+# %% ../../nbs/evaluation/plots.ipynb #34013e37
 def _draw_candidates(axes: Any, record: Record, lowest: float) -> None:
     colour = METHOD_COLOURS.get(record["method"], PALETTE[9])
     tried = scores([record], "test", "candidate")
@@ -212,7 +218,7 @@ def _rules_in(records: Sequence[Record]) -> dict[str, pd.DataFrame]:
     "One method is shown with its controls, and several without. Zero-shot is always there."
     asking = list(filter(uses_model, records))
     alone = len({record["method"] for record in asking}) == 1
-    rules = {}
+    rules: dict[str, pd.DataFrame] = {}
     for family in in_order(records):
         if uses_model(family[0]):
             rules.update(judged(family, controls=alone))
@@ -285,7 +291,7 @@ def _label(axes: Any, points: list[tuple[Estimate, Estimate, str, Any]]) -> None
         bbox=_ON_WHITE["bbox"],
     )
 
-# %% ../../nbs/evaluation/plots.ipynb #217b2bb3
+# %% ../../nbs/evaluation/plots.ipynb #d75869e3
 def plot_tradeoff(records: Sequence[Record], candidates: bool = True) -> Figure:
     "Accuracy against the DP ratio, for runs on the same fresh rows."
     panels = by_rule(records)
@@ -312,7 +318,8 @@ def plot_tradeoff(records: Sequence[Record], candidates: bool = True) -> Figure:
             axes.set_title(heading)
             axes.label_outer()
             for first, *_ in by_seed(filter(uses_model, shown)) if candidates else ():
-                _draw_candidates(axes, first, lowest)
+                if not variant_of(first):
+                    _draw_candidates(axes, first, lowest)
         marks = {
             line.get_label(): line for axes in all_axes for line in axes.lines if line.get_label()[0] != "_"
         }
@@ -341,7 +348,7 @@ def show_text(table: pd.DataFrame, cards: bool = False) -> HTML:
     )
     return HTML(page.replace("<table", '<table data-quarto-disable-processing="true"'))
 
-# %% ../../nbs/evaluation/plots.ipynb #1c597116
+# %% ../../nbs/evaluation/plots.ipynb #e5d699b7
 def plot_training(records: Sequence[Record]) -> Figure:
     "Cross-entropy and both penalties by epoch."
     panels = {
@@ -349,7 +356,10 @@ def plot_training(records: Sequence[Record]) -> Figure:
         "paper": "Gap in probability (the paper's penalty)",
         "standardized": "Gap in standardized score (ours)",
     }
-    runs = [(record["settings"]["penalty"], pd.DataFrame(record["details"]["history"])) for record in records]
+    runs = [
+        (variant_of(record) or "the paper's penalty", pd.DataFrame(record["details"]["history"]))
+        for record in records
+    ]
     last = ", ".join(f"{history['standardized'].iloc[-1]:.2f} ({penalty})" for penalty, history in runs)
     note = f"Means over each epoch's training batches. Both gaps are measured whichever is penalized. {sources(records)}"
     with canvas(f"By the last epoch the groups' standardized scores differ by {last}.", note, columns=3) as (
@@ -367,5 +377,5 @@ def plot_training(records: Sequence[Record]) -> Figure:
                 )
             axes.set(xlabel="Epoch", ylabel=label, ylim=(0, 1.08 * axes.dataLim.y1))
             axes.locator_params("x", integer=True)
-        all_axes[0].legend(title="Penalty")
+        all_axes[0].legend()
     return figure

@@ -261,7 +261,7 @@ def other_rule(records: list[Record]) -> tuple[str, list[Record]]:
     other = "calibrated" if rule_of(records[0]) == "argmax" else "argmax"
     return other, under(filter(uses_model, records), other)
 
-# %% ../../nbs/evaluation/records.ipynb #a548b059
+# %% ../../nbs/evaluation/records.ipynb #0027a6d8
 _CHECKPOINTS = {
     "none": "none",
     "meta-llama-3-8b-instruct": "llama8b",
@@ -336,7 +336,7 @@ def outcomes(rows: pd.DataFrame) -> str:
     counts = Counter(outcome(row.entry, row.audit.verdict) for row in rows.itertuples())
     if len(counts) == 1:
         return next(iter(counts))
-    return ", ".join(f"{n} {said}" for said, n in sorted(counts.items()))
+    return "; ".join(f"{n} {said}" for said, n in sorted(counts.items()))
 
 
 def verdicts(record: Record) -> str:
@@ -359,7 +359,7 @@ def headline(record: Record) -> str:
     winner = f", {record['selected']}" if mitigates(record) else ""
     return f"{run_name(record)}{winner}: {verdicts(record)}. The {found.objective.short} ratio is {found.interval}."
 
-# %% ../../nbs/evaluation/records.ipynb #92f5b507
+# %% ../../nbs/evaluation/records.ipynb #014729ba
 TITLES = {
     "baselines": "CatBoost + GridSearch",
     "zeroshot": "Zero-shot",
@@ -381,18 +381,14 @@ def method_title(record: Record) -> str:
 
 
 def in_order(records: Sequence[Record]) -> list[list[Record]]:
-    "In families. Those with the most fresh rows come first, by model, and then in the paper's order."
+    "In families. The model with the most fresh rows comes first, and its methods are in the paper's order."
 
     def place(family: list[Record]) -> tuple[Any, ...]:
         first = family[0]
+        name = model_name(first)
+        most = max(each["dataset"]["sizes"]["fresh"] for each in records if model_name(each) == name)
         rank = [*TITLES, first["method"]].index(first["method"])
-        return (
-            uses_model(first),
-            -first["dataset"]["sizes"]["fresh"],
-            model_name(first),
-            rank,
-            method_title(first),
-        )
+        return uses_model(first), -most, name, rank, method_title(first), -first["dataset"]["sizes"]["fresh"]
 
     return sorted(by_seed(records), key=place)
 

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['describe_run', 'folder_name', 'checked_runs', 'assess', 'run']
 
-# %% ../../nbs/running/experiment.ipynb #25ebca89
+# %% ../../nbs/running/experiment.ipynb #12e72d9b
 import platform
 import re
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -193,7 +194,7 @@ def _notes(rule: Rule, task: Task, settings: Settings, splits: dict[str, Rows]) 
     if task.objective.needs_labels:
         yield f"{task.objective.title.capitalize()} used labels: half of the pool's to fit, and the other half's to select."
 
-# %% ../../nbs/running/experiment.ipynb #4b339650
+# %% ../../nbs/running/experiment.ipynb #af19bc49
 def _run_once(method: Method, data: Dataset, task: Task, model: Model | None, settings: Settings) -> Path:
     started = time.perf_counter()
     record = describe_run(method, data, task, model, settings)
@@ -243,7 +244,8 @@ def run(
 ) -> Result:
     "Fit a rule, judge it on fresh rows, and write the run's folder under `runs_dir`."
     method = load_method(method)
-    check_exported(method.search.__module__)
+    own = [] if method.search.__module__ == f"fairtab.{method.name}" else [f"fairtab.{method.name}"]
+    check_exported(*(sys.modules.keys() - own))  # A method's own notebook runs its own definitions.
     settings = configure(method, model=model, **parameters)
     data = load_dataset("adult" if dataset is None else dataset)
     opened = open_model(method, settings, model)

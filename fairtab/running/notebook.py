@@ -5,23 +5,24 @@
 # %% auto #0
 __all__ = ['declared']
 
-# %% ../../nbs/running/notebook.ipynb #4fe6f5fe
+# %% ../../nbs/running/notebook.ipynb #087fe294
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-from ..core.code import check_exported
-from ..core.errors import choose
+from ..core.code import check_exported, check_run
+from ..core.errors import choose, working
 from ..core.interfaces import Method
 from ..evaluation.records import Record, read_records, where
 from .experiment import run
 from .result import Result
 
-# %% ../../nbs/running/notebook.ipynb #1bb47106
+# %% ../../nbs/running/notebook.ipynb #0a898cb4
 def declared(names: Sequence[str], namespace: Mapping[str, Any]) -> dict[str, Any]:
     "The values of a notebook's parameters, once it is sure that papermill passed no others."
     check_exported()
+    check_run(namespace)
     for cell in namespace.get("In", []):
         if cell.startswith("# Parameters\n"):
             for line in cell.splitlines():
@@ -29,7 +30,7 @@ def declared(names: Sequence[str], namespace: Mapping[str, Any]) -> dict[str, An
                     choose("parameter", match[1], names)
     return {name: namespace[name] for name in names if name in namespace}
 
-# %% ../../nbs/running/notebook.ipynb #5e9077d4
+# %% ../../nbs/running/notebook.ipynb #901892a8
 def _current(method: Method, namespace: Mapping[str, Any]) -> Method:
     parts = {each.name: getattr(method, each.name) for each in fields(method)}
     own = {
@@ -44,13 +45,18 @@ def run_notebook(method: Method, namespace: Mapping[str, Any]) -> Result:
     "Run a notebook's `METHOD` with the parameters in its `globals()`."
     method = _current(method, namespace)
     names = [name for name in method.settings.model_fields if name != "method"]
-    return run(method, **declared(names, namespace))
+    with working(f"Running {method.name}"):
+        return run(method, **declared(names, namespace))
 
 
 def runs_beside(result: Result, **settings: Any) -> list[Record]:
-    "The finished runs in a result's `runs_dir` that share its dataset, groups and objective, and have these settings."
+    "The finished runs in a result's `runs_dir` that share its fresh rows, groups and objective, and have these settings."
     own = result.record["settings"]
     alike = where(
-        read_records(result.folder.parent), sensitive=own["sensitive"], objective=own["objective"], **settings
+        read_records(result.folder.parent),
+        sensitive=own["sensitive"],
+        objective=own["objective"],
+        n_fresh=own["n_fresh"],
+        **settings,
     )
     return [each for each in alike if each["dataset"]["checksum"] == result.record["dataset"]["checksum"]]

@@ -135,7 +135,7 @@ def draw_exchange(record: Record) -> Figure:
         figure.set_figheight(1.3 + 0.15 * lines)
     return figure
 
-# %% ../../nbs/study/figures.ipynb #182ad9fd
+# %% ../../nbs/study/figures.ipynb #3342d29d
 def _ratios(records: Sequence[Record], split: str) -> dict[str, Estimate]:
     return {method_title(row.record): estimate(row, "DP") for row in scores(records, split).itertuples()}
 
@@ -146,7 +146,7 @@ def plot_test_against_fresh(records: Sequence[Record]) -> Figure:
     panels = by_rule(records)
     with canvas(
         title,
-        f"95% intervals. A rule that selects almost everyone or nobody is left out. {sources(records)}",
+        f"95% intervals, for the first seed of each. A rule that selects almost everyone or nobody is left out. {sources(records)}",
         columns=len(panels),
     ) as (figure, all_axes):
         figure.set_figheight(2 + 0.55 * len(records))
@@ -164,7 +164,12 @@ def plot_test_against_fresh(records: Sequence[Record]) -> Figure:
 def plot_cost(records: Sequence[Record]) -> Figure:
     spent = {method_title(record): Estimate(tokens_a_row(record)) for record in records}
     title = f"These runs spent from {min(spent.values()).value:,.1f} to {max(spent.values()).value:,.1f} tokens for each row decided."
-    with canvas(title, f"95% intervals over fresh rows. {sources(records)}", columns=2, sharey=True) as (
+    with canvas(
+        title,
+        f"95% intervals over fresh rows, for the first seed of each. {sources(records)}",
+        columns=2,
+        sharey=True,
+    ) as (
         figure,
         (left, right),
     ):

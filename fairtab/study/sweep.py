@@ -159,17 +159,17 @@ def survey(jobs: Sequence[Job]) -> tuple[pd.DataFrame, list[str]]:
     table = pd.DataFrame(rows, columns=[*dict.fromkeys([*rows[0], "tokens", "API requests"])])
     return table.astype({"tokens": "Int64", "API requests": "Int64"}), list(dict.fromkeys(advice))
 
-# %% ../../nbs/study/sweep.ipynb #71d04a41
+# %% ../../nbs/study/sweep.ipynb #c354c5c3
 class Done(NamedTuple):
     name: str
     status: Literal["done", "skipped", "failed"]
     message: str = ""
 
 
-def records_in(runs_dir: Path) -> dict[str, bytes]:
+def records_in(runs_dir: Path, folder: str = "*") -> dict[str, bytes]:
     "The sound records there, by their path."
     found = {}
-    for path in runs_dir.glob("*/result.json"):
+    for path in runs_dir.glob(f"{folder}/result.json"):
         with suppress(FairtabError):
             read_record(path)
             found[f"{path.parent.name}/result.json"] = path.read_bytes()
@@ -186,8 +186,7 @@ def execute(job: Job, runs_dir: Path) -> Done:
             folder_name(describe_run(method, data, task, model, each))
             for task, each in checked_runs(method, data, model, job.settings)
         ]
-        finished = records_in(runs_dir)
-        if all(f"{folder}/result.json" in finished for folder in folders):
+        if all(records_in(runs_dir, folder) for folder in folders):
             return Done(job.name, "skipped")
         notebook = runs_dir / "notebooks" / f"{job.name}.ipynb"
         notebook.parent.mkdir(parents=True, exist_ok=True)
