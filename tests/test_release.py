@@ -36,7 +36,7 @@ def test_the_committed_tables_match_the_committed_records(tables_only, tmp_path)
 @pytest.mark.parametrize("name", ["table1", "table2", "table3", "claims", "results-adult"])
 def test_the_latex_compiles_and_fits_the_page(name, tables_only, tmp_path):
     draw_all(ROOT / "figures/records", tmp_path)
-    packages = r"\documentclass{article}\usepackage{booktabs,graphicx,longtable,multirow}"
+    packages = r"\documentclass{article}\usepackage{booktabs,graphicx,longtable}"
     (tmp_path / "page.tex").write_text(rf"{packages}\begin{{document}}\input{{{name}}}\end{{document}}")
     done = subprocess.run(["pdflatex", "-halt-on-error", "page"], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stdout[-1000:]

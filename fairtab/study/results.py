@@ -82,10 +82,11 @@ def table_forms(table: pd.DataFrame) -> dict[str, str]:
     rooms = np.array([max(len(name), table[name].str.len().max()) ** 0.5 + 6 for name in table])
     columns = "".join(rf"p{{\dimexpr {each:.3f}\linewidth-2\tabcolsep}}" for each in rooms / rooms.sum())
     latex = table.to_latex(index=False, escape=True, longtable=True, column_format=columns)
+    size = "tiny" if len(rooms) > 8 else "scriptsize"
     return {
         "md": _markdown(table),
         "csv": table.to_csv(index=False, lineterminator="\n"),
-        "tex": f"{{\\scriptsize\\setlength{{\\tabcolsep}}{{3pt}}\n{latex}}}\n",
+        "tex": f"{{\\{size}\\setlength{{\\tabcolsep}}{{3pt}}\n{latex}}}\n",
     }
 
 # %% ../../nbs/study/results.ipynb #46135876
@@ -96,7 +97,10 @@ def shaped_forms(table: pd.DataFrame, notes: str) -> dict[str, str]:
         for heading, rows in flat.groupby(level=0, sort=False)
     ]
     markdown = "".join(f"**{heading}**\n\n{_markdown(rows)}\n" for heading, rows in blocks)
-    latex = table.to_latex(escape=True, multicolumn_format="c")
+    latex = table.to_latex(escape=True, multicolumn_format="c", multirow=False)
+    for heading, _ in blocks:  # Each gets a line of its own.
+        line = rf"\multicolumn{{{table.shape[1] + 2}}}{{l}}{{\emph{{{heading}}}}} \\"
+        latex = latex.replace(f"\n{heading} &", f"\n{line}\n &")
     return {
         "md": f"{markdown}{notes}\n",
         "tex": f"\\noindent\\resizebox{{\\linewidth}}{{!}}{{{latex}}}\n\n{{\\footnotesize\\noindent\n{notes}\n\\par}}\n",
