@@ -7,11 +7,15 @@ format:
     theme: cosmo
     css: styles.css
     toc: true
+    toc-location: body
+    toc-depth: 2
+    tbl-colwidths: false
     code-overflow: wrap
     html-math-method: mathml # Needs no script from another site
     lightbox: true
     grid:
       body-width: 1000px
+      margin-width: 0px # Tables and code need the room
 
 website:
   title: fairtab
