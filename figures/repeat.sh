@@ -11,6 +11,7 @@ others() { run --datasets german acs_income acs_coverage "$@"; }
 # The paper's prompt and decision rule with SmolLM3-3B, on the same 200 fresh rows. Their answers are in figures/answers.
 chat() { adult --models smollm3-3b -p style paper -p decision argmax -p precision bfloat16 -p n_fresh 200 "$@"; }
 chat --methods zeroshot thresholds -p n_test 60
+chat --methods selfrefine -p n_test 40 -p reasoning_tokens 600
 
 # The paper's methods with flan-t5-large, on the same 3,000 fresh rows of Adult. Their answers are there too.
 adult --methods fairprompt --models flan-t5-large -p n_fresh 3000 -p iterations 30 -p n_placebos 5 \
