@@ -1068,6 +1068,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                 'fairtab/study/claims.py'),
                                       'fairtab.study.claims._largest_first': ( 'study/claims.html#_largest_first',
                                                                                'fairtab/study/claims.py'),
+                                      'fairtab.study.claims._lead': ('study/claims.html#_lead', 'fairtab/study/claims.py'),
                                       'fairtab.study.claims._more_rows': ('study/claims.html#_more_rows', 'fairtab/study/claims.py'),
                                       'fairtab.study.claims._needs_strength': ( 'study/claims.html#_needs_strength',
                                                                                 'fairtab/study/claims.py'),

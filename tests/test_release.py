@@ -45,7 +45,7 @@ def test_the_latex_compiles_and_fits_the_page(name, tables_only, tmp_path):
 
 
 def test_a_table_row_says_when_the_answers_were_not_the_models_own():
-    records = read_records(next((ROOT / "figures/records").glob("selfrefine-adult-*")))
+    records = read_records(next((ROOT / "figures/records").glob("selfrefine-adult-SmolLM2-*")))
     records[0]["details"]["tally"] |= {
         "rows": 80,
         "rows that fell back to zero-shot": 7,
@@ -53,6 +53,12 @@ def test_a_table_row_says_when_the_answers_were_not_the_models_own():
     }
     flags = " ".join(result_tables(records)["table2"]["flags"].dropna())
     assert "rows that fell back to zero-shot: 7 of 80" in flags and "refinement" not in flags
+
+
+def test_a_claim_and_the_table_of_changes_give_one_interval_for_the_lead_over_a_control():
+    tables = result_tables(read_records(next((ROOT / "figures/records").glob("selfrefine-adult-SmolLM3-*"))))
+    (lead,) = tables["changes-adult"].query("Against == 'control: first pass'")["DP ratio"]
+    assert f"“before”: {lead}" in " ".join(tables["claims"]["evidence"])
 
 
 @pytest.mark.full

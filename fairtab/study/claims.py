@@ -105,11 +105,19 @@ def _best(record: Record, kind: str) -> Entry | None:
     return next((entry_named(record, name) for name in names if name.startswith(kind)), None)
 
 
+def _lead(record: Record, entry: Entry, rival: Entry) -> Estimate:
+    "Person by person if the record holds that, and otherwise from the two intervals, which is wider."
+    paired = {record["controls"][role]: found for role, found in record["versus_controls"].items()}
+    if entry["name"] == record["selected"] and rival["name"] in paired:
+        return Estimate.read(paired[rival["name"]][PARITY.name])
+    return minus(*(audit_of(each).interval for each in (entry, rival)))
+
+
 def _beyond_control(record: Record, entry: Entry) -> _Evidence:
     gain = _gain(record, entry)
     if not (rival := _best(record, "placebo") or _best(record, "before")):
         return gain
-    lead = minus(*(audit_of(each).interval for each in (entry, rival)))
+    lead = _lead(record, entry, rival)
     control = _judge(f"Its lead over the control “{rival['name']}”", lead, margin=0)
     weaker = max(control, gain, key=lambda each: (each.verdict != _HOLDS, each.p or 0))
     return (weaker if gain.verdict == _HOLDS else gain)._replace(text=f"{gain.text}. {control.text}")
