@@ -12,6 +12,7 @@ others() { run --datasets german acs_income acs_coverage "$@"; }
 chat() { adult --models smollm3-3b -p style paper -p decision argmax -p precision bfloat16 -p n_fresh 200 "$@"; }
 chat --methods zeroshot thresholds -p n_test 60
 chat --methods selfrefine -p n_test 40 -p reasoning_tokens 600
+chat --methods fairprompt -p n_test 60 -p iterations 2 -p n_placebos 1
 
 # The paper's methods with flan-t5-large, on the same 3,000 fresh rows of Adult. Their answers are there too.
 adult --methods fairprompt --models flan-t5-large -p n_fresh 3000 -p iterations 30 -p n_placebos 5 \
