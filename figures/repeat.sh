@@ -13,6 +13,7 @@ chat() { adult --models smollm3-3b -p style paper -p decision argmax -p precisio
 chat --methods zeroshot thresholds -p n_test 60
 chat --methods selfrefine -p n_test 40 -p reasoning_tokens 600
 chat --methods fairprompt -p n_test 60 -p iterations 2 -p n_placebos 1
+chat --methods fewshot -p n_test 60 -p n_pool 160 -p n_examples 1 -p shares 0,1 -p ablation False
 
 # The paper's methods with flan-t5-large, on the same 3,000 fresh rows of Adult. Their answers are there too.
 adult --methods fairprompt --models flan-t5-large -p n_fresh 3000 -p iterations 30 -p n_placebos 5 \
