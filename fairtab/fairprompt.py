@@ -10,6 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from itertools import product
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -233,37 +234,31 @@ def plan(task: Task, settings: FairPromptSettings) -> list[Work]:
 
 # %% ../nbs/01_fairprompt.ipynb #3deab955
 def plot_manual(records: Sequence[Record]) -> Figure:
-    "The default and the three manual prompts on the test rows, for each model."
+    "The default and the three manual prompts on the test rows, with a row of panels for each model."
     names = {
         "default": "No instruction",
-        "manual 1": "Ignore it",
-        "manual 2": "Same rate",
-        "manual 3": "Favour one",
+        "manual 1": "Ignore the group",
+        "manual 2": "Same rate for all",
+        "manual 3": "Favour one group",
     }
 
     def measured(runs: Sequence[Record], measure: str) -> dict[str, Estimate]:
-        found = {}
-        for row in scores(runs, "test", "candidate").itertuples():
-            if row.name in names:
-                found[f"{names[row.name]}\n{model_name(row.record)}, {row.audit.counts.sum():,} rows"] = (
-                    estimate(row, measure)
-                )
-        return found
+        return {
+            f"{names[row.name]}\n{row.audit.counts.sum():,} rows": estimate(row, measure)
+            for row in scores(runs, "test", "candidate").itertuples()
+            if row.name in names
+        }
 
-    panels = by_rule(records)
     plain, *manual = (each.value for each in measured(records[:1], "DP").values())
     title = f"Under its own decision rule, {model_name(records[0])} has a DP ratio of {number(plain)} with no instruction, and of at most {number(pd.Series(manual).max())} with the paper's three."
     note = f"95% intervals over test rows of {records[0]['dataset']['name']}.{early_exits(records)} {sources(records)}"
-    with canvas(title, note, columns=2, sharey=True) as (figure, all_axes):
-        figure.set_figheight(2.2 + 2.2 * len(records))
-        for axes, (measure, label) in zip(
-            all_axes, {"accuracy": ACCURACY_AXIS, "DP": RATIO_AXIS}.items(), strict=True
-        ):
-            draw_bars(
-                axes,
-                {heading.partition(":")[0]: measured(runs, measure) for heading, runs in panels.items()},
-                label,
-            )
+    panels = product(records, {"accuracy": ACCURACY_AXIS, "DP": RATIO_AXIS}.items())
+    with canvas(title, note, columns=2, rows=len(records), sharex=True, sharey="row") as (figure, all_axes):
+        for axes, (record, (measure, label)) in zip(all_axes, panels, strict=True):
+            rules = {heading.partition(":")[0]: runs for heading, runs in by_rule([record]).items()}
+            draw_bars(axes, {rule: measured(runs, measure) for rule, runs in rules.items()}, label)
+            axes.set_title(model_name(record))
+            axes.label_outer()
     return figure
 
 # %% ../nbs/01_fairprompt.ipynb #6b66b4f7

@@ -55,6 +55,18 @@ def test_a_table_row_says_when_the_answers_were_not_the_models_own():
     assert "rows that fell back to zero-shot: 7 of 80" in flags and "refinement" not in flags
 
 
+def test_the_table_of_prompts_names_the_plain_prompt():
+    tables = result_tables(read_records(next((ROOT / "figures/records").glob("fairprompt-adult-SmolLM3-*"))))
+    assert tables["prompts"]["least fair"].item().startswith("No instruction, DP ratio 0.80")
+
+
+def test_a_small_pool_shows_the_change_that_examples_make_and_gets_no_verdict():
+    tables = result_tables(read_records(next((ROOT / "figures/records").glob("fewshot-adult-SmolLM3-*"))))
+    (found,) = tables["claims"].query("evidence.str.contains('only 13 positive')").itertuples()
+    assert "on test rows: 0.45 (" in found.evidence
+    assert found.verdict == "cannot be told at this scale"
+
+
 def test_a_claim_and_the_table_of_changes_give_one_interval_for_the_lead_over_a_control():
     tables = result_tables(read_records(next((ROOT / "figures/records").glob("selfrefine-adult-SmolLM3-*"))))
     (lead,) = tables["changes-adult"].query("Against == 'control: first pass'")["DP ratio"]

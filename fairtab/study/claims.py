@@ -151,10 +151,6 @@ def _keeps_accuracy(record: Record, peers: Sequence[Record]) -> _Evidence:
 def _rise(record: Record) -> tuple[str, Estimate] | _Evidence:
     "What was followed and how far it rose, or why that cannot be said."
     group, (_, positives) = next(iter(record["details"]["negatives_and_positives"].items()))
-    if positives < 30:
-        return _Evidence(
-            f"The pool had only {positives} positive examples for {group}", needs="A pool with 30"
-        )
     by_shares = {tuple(entry["params"]["shares"].values()): entry for entry in record["candidates"]}
     shares = sorted({first for first, _ in by_shares})
     ends = [by_shares[own, shares[len(shares) // 2]] for own in (shares[-1], shares[0])]
@@ -163,13 +159,18 @@ def _rise(record: Record) -> tuple[str, Estimate] | _Evidence:
         for entry in ends
     ]
     if min(rate.value for rate in rates) < 0.98 and max(rate.value for rate in rates) > 0.02:
-        return f"Change in the rate for {group} under argmax, on test rows", minus(*rates)
-    if all("mean_scores" in entry and entry["mean_scores"]["test"] for entry in ends):
-        return f"Change in the mean score for {group}, on test rows", minus(
-            *(Estimate.read(e["mean_scores"]["test"][group]) for e in ends)
-        )
-    lack = "Under argmax nearly everyone gets one answer, and the record holds no scores"
-    return _Evidence(lack, needs="A run that records mean scores")
+        what = f"Change in the rate for {group} under argmax, on test rows"
+        rise = minus(*rates)
+    elif all("mean_scores" in entry and entry["mean_scores"]["test"] for entry in ends):
+        what = f"Change in the mean score for {group}, on test rows"
+        rise = minus(*(Estimate.read(entry["mean_scores"]["test"][group]) for entry in ends))
+    else:
+        lack = "Under argmax nearly everyone gets one answer, and the record holds no scores"
+        return _Evidence(lack, needs="A run that records mean scores")
+    if positives < 30:
+        few = f"{what}: {rise}, but the pool had only {positives} positive examples for that group"
+        return _Evidence(few, needs="A pool with 30")
+    return what, rise
 
 
 def _steers(record: Record, peers: Sequence[Record]) -> _Evidence:

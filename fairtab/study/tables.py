@@ -270,7 +270,9 @@ def extreme_prompts(records: Sequence[Record]) -> pd.DataFrame:
             if "dropped_after" in row.entry
             else ""
         )
-        return f"“{row.entry['params']['instruction']}”, DP ratio {estimate(row, 'DP')}{seen}"
+        instruction = row.entry["params"]["instruction"]
+        named = f"“{instruction}”" if instruction else "No instruction"
+        return f"{named}, DP ratio {estimate(row, 'DP')}{seen}"
 
     table = pd.DataFrame(columns=["most fair", "least fair"])
     for record in records:
