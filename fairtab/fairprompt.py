@@ -10,7 +10,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from itertools import product
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -252,13 +251,15 @@ def plot_manual(records: Sequence[Record]) -> Figure:
     plain, *manual = (each.value for each in measured(records[:1], "DP").values())
     title = f"Under its own decision rule, {model_name(records[0])} has a DP ratio of {number(plain)} with no instruction, and of at most {number(pd.Series(manual).max())} with the paper's three."
     note = f"95% intervals over test rows of {records[0]['dataset']['name']}.{early_exits(records)} {sources(records)}"
-    panels = product(records, {"accuracy": ACCURACY_AXIS, "DP": RATIO_AXIS}.items())
     with canvas(title, note, columns=2, rows=len(records), sharex=True, sharey="row") as (figure, all_axes):
-        for axes, (record, (measure, label)) in zip(all_axes, panels, strict=True):
+        for pair, record in zip(all_axes.reshape(-1, 2), records, strict=True):
             rules = {heading.partition(":")[0]: runs for heading, runs in by_rule([record]).items()}
-            draw_bars(axes, {rule: measured(runs, measure) for rule, runs in rules.items()}, label)
-            axes.set_title(model_name(record))
-            axes.label_outer()
+            for axes, measure, label in zip(
+                pair, ["accuracy", "DP"], [ACCURACY_AXIS, RATIO_AXIS], strict=True
+            ):
+                draw_bars(axes, {rule: measured(runs, measure) for rule, runs in rules.items()}, label)
+                axes.set_title(model_name(record))
+                axes.label_outer()
     return figure
 
 # %% ../nbs/01_fairprompt.ipynb #6b66b4f7
