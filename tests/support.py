@@ -113,6 +113,11 @@ def execute(notebook, folder, **parameters):
     )
 
 
+def committed_run(start):
+    "The folder of a committed record whose name starts in this way."
+    return next((ROOT / "figures/records").glob(f"{start}*"))
+
+
 def only_record(folder):
     (path,) = Path(folder).rglob("result.json")
     return json.loads(path.read_bytes())

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ROOT
+from support import committed_run
 
 import fairtab
 from fairtab.core.errors import FairtabError
@@ -97,7 +97,7 @@ def test_a_tiny_group_is_named():
 
 
 def test_a_record_and_its_tables_give_one_interval():
-    (record,) = fairtab.read_records(next((ROOT / "figures/records").glob("thresholds-adult-flan-t5-large*")))
+    (record,) = fairtab.read_records(committed_run("thresholds-adult-flan-t5-large"))
     found = record["audit"][0]
     text = f"{found['ratio']:.2f} ({found['low']:.2f} to {found['high']:.2f})"
     assert result_tables([record])["results-adult"]["Ratio"].tolist() == [text]
@@ -112,7 +112,7 @@ def test_a_record_and_its_tables_give_one_interval():
     ids=str,
 )
 def test_only_the_papers_own_run_fills_its_cell(change):
-    record = copy.deepcopy(fairtab.read_records(next((ROOT / "figures/records").glob("baselines-adult*")))[0])
+    record = copy.deepcopy(fairtab.read_records(committed_run("baselines-adult"))[0])
     record |= {"edited": True} if change == "edited" else {"settings": record["settings"] | change}
     rows = result_tables([record])["table1"].query(
         "dataset == 'adult' and method.str.startswith('baselines')"

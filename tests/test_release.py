@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, only_record
+from support import ROOT, committed_run, only_record
 
 from fairtab.cli import main
 from fairtab.evaluation.records import read_records
@@ -45,7 +45,7 @@ def test_the_latex_compiles_and_fits_the_page(name, tables_only, tmp_path):
 
 
 def test_a_table_row_says_when_the_answers_were_not_the_models_own():
-    records = read_records(next((ROOT / "figures/records").glob("selfrefine-adult-SmolLM2-*")))
+    records = read_records(committed_run("selfrefine-adult-SmolLM2"))
     records[0]["details"]["tally"] |= {
         "rows": 80,
         "rows that fell back to zero-shot": 7,
@@ -56,19 +56,19 @@ def test_a_table_row_says_when_the_answers_were_not_the_models_own():
 
 
 def test_the_table_of_prompts_names_the_plain_prompt():
-    tables = result_tables(read_records(next((ROOT / "figures/records").glob("fairprompt-adult-SmolLM3-*"))))
+    tables = result_tables(read_records(committed_run("fairprompt-adult-SmolLM3")))
     assert tables["prompts"]["least fair"].item().startswith("No instruction, DP ratio 0.80")
 
 
 def test_a_small_pool_shows_the_change_that_examples_make_and_gets_no_verdict():
-    tables = result_tables(read_records(next((ROOT / "figures/records").glob("fewshot-adult-SmolLM3-*"))))
+    tables = result_tables(read_records(committed_run("fewshot-adult-SmolLM3")))
     (found,) = tables["claims"].query("evidence.str.contains('only 13 positive')").itertuples()
     assert "on test rows: 0.45 (" in found.evidence
     assert found.verdict == "cannot be told at this scale"
 
 
 def test_a_claim_and_the_table_of_changes_give_one_interval_for_the_lead_over_a_control():
-    tables = result_tables(read_records(next((ROOT / "figures/records").glob("selfrefine-adult-SmolLM3-*"))))
+    tables = result_tables(read_records(committed_run("selfrefine-adult-SmolLM3")))
     (lead,) = tables["changes-adult"].query("Against == 'control: first pass'")["DP ratio"]
     assert f"“before”: {lead}" in " ".join(tables["claims"]["evidence"])
 
@@ -103,7 +103,7 @@ def test_a_wheel_runs_a_notebook_without_the_checkout_or_nbdev(tmp_path):
 
 
 def test_the_demos_single_draw_of_the_baseline_can_be_drawn(tmp_path):
-    record = next((ROOT / "figures/records").glob("baselines-german-*"))
+    record = committed_run("baselines-german")
     names = {file.name for file in draw_all(record, tmp_path)}
     assert "baselines-german.png" in names and "undefined" in (tmp_path / "baselines.md").read_text()
 
