@@ -33,7 +33,7 @@ from fairtab.evaluation.plots import (
     plot_tradeoff,
     sources,
 )
-from fairtab.evaluation.records import Record, estimate, model_name, scores
+from fairtab.evaluation.records import Record, estimate, is_estimated, model_name, scores
 from fairtab.models.base import Model, Reply
 from fairtab.models.registry import load_model
 from fairtab.zeroshot import answerer, zero_shot_work
@@ -241,9 +241,12 @@ def plot_manual(records: Sequence[Record]) -> Figure:
         "manual 3": "Favour one group",
     }
 
+    def basis(row: Any) -> str:
+        return "estimated" if is_estimated(row.entry) else f"{row.audit.counts.sum():,} rows"
+
     def measured(runs: Sequence[Record], measure: str) -> dict[str, Estimate]:
         return {
-            f"{names[row.name]}\n{row.audit.counts.sum():,} rows": estimate(row, measure)
+            f"{names[row.name]}\n{basis(row)}": estimate(row, measure)
             for row in scores(runs, "test", "candidate").itertuples()
             if row.name in names
         }

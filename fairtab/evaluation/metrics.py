@@ -35,9 +35,9 @@ class Estimate(NamedTuple):
         return cls(*(math.nan if value is None else value for value in stored))
 
     def __str__(self) -> str:
-        return (
-            "undefined" if math.isnan(self.value) else f"{self.value:.2f} ({self.low:.2f} to {self.high:.2f})"
-        )
+        if math.isnan(self.value + self.low):
+            return number(self.value)
+        return f"{self.value:.2f} ({self.low:.2f} to {self.high:.2f})"
 
 
 def share(some: float, total: float) -> Estimate:

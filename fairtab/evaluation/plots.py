@@ -33,6 +33,7 @@ from fairtab.evaluation.records import (
     estimate,
     headline,
     in_order,
+    is_estimated,
     judged,
     method_title,
     mitigates,
@@ -162,17 +163,18 @@ def plot_rates(record: Record) -> Figure:
 
 # %% ../../nbs/evaluation/plots.ipynb #bbeffc19
 def early_exits(records: Iterable[Record]) -> str:
-    seen = [
-        entry["dropped_after"]
-        for record in records
-        for entry in record["candidates"]
-        if "dropped_after" in entry
-    ]
-    return (
-        f" A candidate that halving dropped is shown on as few as {min(seen):,} rows, drawn evenly from the groups."
-        if seen
-        else ""
-    )
+    dropped = [entry for record in records for entry in record["candidates"] if "dropped_after" in entry]
+    if any(map(is_estimated, dropped)):
+        return f" The test results of {len(dropped)} candidates are estimates through the zero-shot scores, with no interval."
+    if dropped:
+        fewest = min(entry["dropped_after"] for entry in dropped)
+        return f" A candidate that halving dropped is shown on as few as {fewest:,} rows, drawn evenly from the groups."
+    return ""
+
+
+def has_front(record: Record) -> bool:
+    "Whether every candidate has a result for all the test rows."
+    return all(is_estimated(entry) for entry in record["candidates"] if "dropped_after" in entry)
 
 # %% ../../nbs/evaluation/plots.ipynb #ddb1dba0
 def _middle(rows: pd.DataFrame, measure: str) -> Estimate:
@@ -207,11 +209,31 @@ def _draw_candidates(axes: Any, record: Record, lowest: float) -> None:
     whole = [
         Standing(row.name, row.DP, row.accuracy)
         for row in tried.itertuples()
-        if "dropped_after" not in row.entry
+        if "dropped_after" not in row.entry or is_estimated(row.entry)
     ]
     front = tried[tried["name"].isin(pareto_front(whole))].sort_values("DP")
-    axes.plot(tried["DP"], tried["accuracy"], ".", color=colour, alpha=0.4, label="A candidate, on test rows")
-    axes.plot(front["DP"], front["accuracy"], ".-", color=colour, lw=1.2, label="Their Pareto front")
+    estimated = tried["entry"].map(is_estimated).astype(bool)
+    counted = tried[~estimated]
+    axes.plot(
+        counted["DP"], counted["accuracy"], ".", color=colour, alpha=0.4, label="A candidate, on test rows"
+    )
+    if estimated.any():
+        axes.plot(
+            *tried.loc[estimated, ["DP", "accuracy"]].T.to_numpy(),
+            "+",
+            color=colour,
+            label="An estimate of one",
+        )
+    corners = np.flatnonzero(~estimated[front.index]).tolist()
+    axes.plot(
+        front["DP"],
+        front["accuracy"],
+        ".-",
+        color=colour,
+        lw=1.2,
+        markevery=corners,
+        label="Their Pareto front",
+    )
 
 
 def _rules_in(records: Sequence[Record]) -> dict[str, pd.DataFrame]:

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['FORMAT', 'Record', 'Entry', 'RULES', 'TITLES', 'where', 'entry_named', 'selected', 'is_skilled', 'flags_of',
            'tokens_a_row', 'uses_model', 'mitigates', 'audit_of', 'audits', 'read_record', 'read_records', 'by_seed',
-           'scores', 'estimate', 'told', 'rates_text', 'rule_of', 'under', 'other_rule', 'model_name', 'paper_alias',
-           'variant_of', 'run_name', 'is_illustrative', 'provenance', 'outcome', 'outcomes', 'verdicts',
+           'scores', 'is_estimated', 'estimate', 'told', 'rates_text', 'rule_of', 'under', 'other_rule', 'model_name',
+           'paper_alias', 'variant_of', 'run_name', 'is_illustrative', 'provenance', 'outcome', 'outcomes', 'verdicts',
            'the_other_way', 'headline', 'method_title', 'in_order', 'judged']
 
 # %% ../../nbs/evaluation/records.ipynb #f5bfe360
@@ -193,16 +193,19 @@ def scores(records: Iterable[Record], split: str = "fresh", role: str | None = "
     return pd.DataFrame(rows)
 
 
+def is_estimated(entry: Entry, split: str = "test") -> bool:
+    "Whether halving estimated a candidate's counts on that split."
+    return split in entry.get("estimated", ())
+
+
 def estimate(row: Any, measure: str) -> Estimate:
     "One of a row's measures with its interval: accuracy, DP, EO, ratio (the run's own), auc or skill."
     found: Audit = row.audit
     if measure in ("auc", "skill"):
         return _area(row.entry, row.split, measure)
-    return (
-        found.accuracy
-        if measure == "accuracy"
-        else found.under(_MEASURES.get(measure, found.objective)).interval
-    )
+    objective = _MEASURES.get(measure, found.objective)
+    counted = found.accuracy if measure == "accuracy" else found.under(objective).interval
+    return Estimate(counted.value) if is_estimated(row.entry, row.split) else counted
 
 
 def told(rows: pd.DataFrame, measure: str) -> str:

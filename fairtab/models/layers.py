@@ -32,19 +32,18 @@ def product(inputs: Tensor, weight: Tensor) -> Any:
     return nn.functional.linear(inputs, weight.float())
 
 # %% ../../nbs/models/layers.ipynb #2ac50257
-def _slices(weight: Tensor) -> Any:
-    whole = weight.dtype == torch.float32 or not weight.is_cpu
-    return weight.split(len(weight) if whole else max(_SLICE // weight.shape[1], 1))
+def slices(weight: Tensor) -> Any:
+    "Rows of `weight`, so few at a time that their float32 copy stays in the processor's cache."
+    return weight.split(max(_SLICE // weight.shape[1], 1))
 
 
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor) -> Any:
-        ctx.slices = _slices(weight)
+        ctx.slices = slices(weight) if weight.is_cpu and weight.dtype != torch.float32 else [weight]
         parts = [product(inputs, part) for part in ctx.slices]
-        return (
-            torch.cat(parts, -1) if len(parts) > 1 else parts[0].detach()
-        )  # No view, so it may be changed in place
+        # Neither is a view, so the result may be changed in place.
+        return torch.cat(parts, -1) if len(parts) > 1 else parts[0].detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
@@ -55,27 +54,30 @@ class _Product(torch.autograd.Function):
 class Linear(nn.Module):
     "A frozen linear layer that takes and gives float32, however its weights are stored."
 
-    def __init__(self, layer: Any, narrow: bool = False) -> None:
+    def __init__(self, layer: Any) -> None:
         super().__init__()
         with align_module_device(layer, "cpu" if layer.weight.is_meta else None):  # It may be offloaded.
             self.stored = nn.Parameter(layer.weight.data, requires_grad=False)
             self.bias = None if layer.bias is None else layer.bias.data.float()
-        self.narrow = narrow
 
     @property
     def weight(self) -> Tensor:
         "For a model that reads the weights, or their type, itself."
         return self.stored.float()
 
+    def multiply(self, inputs: Tensor) -> Any:
+        return _Product.apply(inputs.float(), self.stored)
+
     def forward(self, inputs: Tensor) -> Any:
-        inputs = inputs.to(self.stored.device)
-        if not self.narrow:
-            result = _Product.apply(inputs.float(), self.stored)
-        elif _HAS_BFLOAT16:
-            result = nn.functional.linear(inputs.bfloat16(), self.stored.bfloat16()).float()
-        else:
-            result = _Product.apply(inputs.bfloat16().float(), self.stored).bfloat16().float()
+        result = self.multiply(inputs.to(self.stored.device))
         return result if self.bias is None else result + self.bias
+
+
+class NarrowLinear(Linear):
+    def multiply(self, inputs: Tensor) -> Any:
+        if _HAS_BFLOAT16:
+            return nn.functional.linear(inputs.bfloat16(), self.stored.bfloat16()).float()
+        return super().multiply(inputs.bfloat16()).bfloat16().float()
 
 # %% ../../nbs/models/layers.ipynb #0ebf7113
 def _attend_to_prompt(layer: Any, hidden: Tensor, mask: Any, key_value_states: Tensor, **options: Any) -> Any:
@@ -115,19 +117,18 @@ def _pack_stacks(net: Any, pack: Callable[[Tensor], Any]) -> None:
         layer.forward = parametrize.cached()(layer.forward)
 
 
-def compute_wide(net: Any, narrow: bool) -> None:
-    "Make a network on the CPU compute in float32, leaving its large weights as they are stored."
-    head = net.get_output_embeddings()
+def compute_wide(net: Any, replace: Callable[[nn.Module], Linear], gelu: str = "tanh") -> None:
+    "Make a network on the CPU compute in float32, with each linear layer passed through `replace`."
     stacks = expert_stacks(net)
     for path, layer in list(net.named_modules()):
         if type(layer) is nn.Linear:
-            net.set_submodule(path, Linear(layer, narrow and layer is not head))
+            net.set_submodule(path, replace(layer))
         elif type(layer) is nn.Embedding:
             layer.register_forward_hook(lambda _, ids, words: words.float())
         elif type(layer) is T5Attention and path.endswith("EncDecAttention"):
             layer.forward = partial(_attend_to_prompt, layer)
         elif type(layer) is NewGELUActivation:
-            net.set_submodule(path, nn.GELU("tanh"))
+            net.set_submodule(path, nn.GELU(gelu))
         else:
             for name, weight in layer.named_parameters(recurse=False):
                 if f"{path}.{name}" not in stacks:

@@ -21,7 +21,9 @@ from transformers.utils import cached_file
 
 from ..core.errors import Bar, FairtabError
 from ..core.files import available_memory, fingerprint, read_json
-from .layers import Linear, compute_wide, expert_stacks, quantize_experts
+from .attention import CPU_ATTENTION
+from .layers import Linear, NarrowLinear, compute_wide, expert_stacks, quantize_experts
+from .packing import packing_obstacle
 
 # %% ../../nbs/models/loading.ipynb #278d32dc
 def _folder_revision(folder: Path) -> str:
@@ -102,7 +104,8 @@ class Checkpoint:
         self.config = config
         self.precision = precision
         self.device = device
-        self._quantizing = precision.endswith("bit")
+        self.is_integer = device == "cpu" and precision == "8bit"
+        self._quantizing = precision.endswith("bit") and not self.is_integer
         self._quantized = hasattr(config, "quantization_config")
         if self._quantizing and self._quantized:
             raise FairtabError(f"{source} is quantized already. Leave `precision` out.")
@@ -111,7 +114,13 @@ class Checkpoint:
                 f"{precision} loading needs bitsandbytes. Install the extra: `pip install '.[quantized]'`."
             )
         self._widened = device == "cpu" and not self._quantizing and not self._quantized
-        self._stored = "bfloat16" if self._widened and config.dtype == torch.bfloat16 else precision
+        self._stored = (
+            "bfloat16"
+            if self._widened and config.dtype == torch.bfloat16
+            else "float32"
+            if self.is_integer
+            else precision
+        )
         if config.is_encoder_decoder:
             self._kind = transformers.AutoModelForSeq2SeqLM
         elif (
@@ -178,13 +187,28 @@ class Checkpoint:
         if self._packs_experts:
             net = quantize_experts(net, self.precision, self.device)
         if self._widened:
-            # Built afresh, so that its constants are never rounded to bfloat16.
-            with init_empty_weights(include_buffers=False):
-                wide = self._kind.from_config(net.config, dtype=torch.float32)
-            wide.load_state_dict(net.state_dict(), assign=True)
-            wide.generation_config = net.generation_config
-            compute_wide(net := wide, narrow=self.precision == "bfloat16")
+            net = self._for_cpu(net)
         return for_scoring(net)
+
+    def _for_cpu(self, loaded: Any) -> Any:
+        is_known = self.config.model_type == "t5" or packing_obstacle(self.config, 1) is None
+        attention = {"attn_implementation": CPU_ATTENTION} if is_known else {}
+        with init_empty_weights(include_buffers=False):  # Afresh, so that no constant is rounded to bfloat16
+            net = self._kind.from_config(loaded.config, dtype=torch.float32, **attention)
+        net.load_state_dict(loaded.state_dict(), assign=True)
+        net.generation_config = loaded.generation_config
+        if self.is_integer:
+            from fairtab.models.integer import IntegerLinear  # Numba is slow to import.
+
+            rounded = set((net.get_encoder() if self.config.is_encoder_decoder else net).modules())
+            compute_wide(
+                net, lambda layer: (IntegerLinear if layer in rounded else Linear)(layer), gelu="none"
+            )
+        else:
+            head = net.get_output_embeddings()
+            kind = NarrowLinear if self.precision == "bfloat16" else Linear
+            compute_wide(net, lambda layer: (Linear if layer is head else kind)(layer))
+        return net
 
 # %% ../../nbs/models/loading.ipynb #a4569d1e
 def for_scoring(net: Any) -> Any:

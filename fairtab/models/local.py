@@ -31,6 +31,11 @@ from .writing import end_tokens, hold_conversations, write
 # %% ../../nbs/models/local.ipynb #bd14e638
 # The cache cannot know that an architecture's scores were corrected. Raise its number here when they move by over 1e-3.
 _SCORE_VERSIONS = {"gemma3n": 2, "gemma3n_text": 2}
+_INTEGER_VERSION = 1  # The same, for a change to the rounding of `8bit` on a CPU
+
+# The tokens in a pass, by whether it is on a card and whether the model is an encoder-decoder.
+# On a CPU, a larger pass is slower: its activations leave the processor's cache.
+_PASS_TOKENS = {(False, False): 384, (False, True): 1024, (True, False): 2048, (True, True): 4096}
 
 # %% ../../nbs/models/local.ipynb #0228d72f
 class LocalModel(Model):
@@ -51,7 +56,7 @@ class LocalModel(Model):
         self._encodes = self.config.is_encoder_decoder
         start = self.config.decoder_start_token_id if self._encodes else None
         self.framer = Framer(tokenizer, context or min(tokenizer.model_max_length, 2**17), start)
-        self.budget = Budget((2048 if self.device == "cuda" else 512) * (2 if self._encodes else 1))
+        self.budget = Budget(_PASS_TOKENS[self.device == "cuda", self._encodes])
         self.soft: Tensor | None = None
         self._loaded: list[Any] = []  # Shared with the copies that `with_soft_prompt` makes
         self.identity = {
@@ -63,6 +68,8 @@ class LocalModel(Model):
         }
         if version := _SCORE_VERSIONS.get(self.config.model_type):
             self.identity["score_version"] = version
+        if self.checkpoint.is_integer:
+            self.identity["integer_version"] = _INTEGER_VERSION
 
     @property
     def net(self) -> Any:

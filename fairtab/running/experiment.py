@@ -29,7 +29,7 @@ from fairtab.data.benchmarks import load_dataset
 from fairtab.data.dataset import Dataset
 from fairtab.data.task import Task
 from fairtab.evaluation.audit import BLANK, Audit, best_case, paired_changes
-from fairtab.evaluation.halving import frozen_on
+from fairtab.evaluation.halving import Sampled
 from fairtab.evaluation.metrics import Estimate, auc
 from fairtab.evaluation.records import FORMAT, Entry, Record, audits, flags_of, read_record
 from fairtab.evaluation.scorecard import regression
@@ -117,20 +117,27 @@ def _entries(
     attributes = {name: data.groups([name]) for name in data.attributes}
     other_rule = "calibrated" if settings.decision == "argmax" else "argmax"
 
-    def entry(candidate: Candidate, names: Iterable[str], seen: Task = task) -> Entry:
-        "`seen` has the rows that a candidate saw before halving dropped it."
+    def entry(candidate: Candidate, names: Iterable[str], sampled: Sampled | None = None) -> Entry:
+        "`sampled` stands in for a candidate that halving dropped, on all but the fresh rows."
         found: Entry = {"name": candidate.name, "params": candidate.params, "cuts": candidate.cuts}
-        other = frozen_on(replace(candidate, cuts=None), seen, task, other_rule)
+        searched = sampled.estimate() if sampled else candidate
+        other_cuts = frozen(replace(searched, cuts=None), task, other_rule).cuts
+        if sampled:
+            found["dropped_after"] = sampled.n_test_rows
+            found["estimated"] = [split for split in names if split in ("test", "selection")]
         for split in names:
             rows = splits[split]
-            before = rule.unmitigated.predict(rows).decisions
-            if seen is not task and split != "fresh":
-                kept = rows.cells.index.isin(getattr(seen, split).cells.index)
-                rows = rows.take(kept)
-                before = before[kept]
-                found["dropped_after"] = len(seen.test)
-            answers = candidate.predict(rows)
-            fields = assess(answers, before, rows)
+            asked = candidate if split == "fresh" else searched
+            other = replace(asked, cuts=other_cuts)
+            answers = asked.predict(rows)
+            fields = assess(answers, rule.unmitigated.predict(rows).decisions, rows)
+            if split in found.get("estimated", ()):  # Imputed scores are good for counts, and no more.
+                fields |= {
+                    "auc": Estimate(),
+                    "skill": Estimate(),
+                    "mean_scores": {},
+                    "versus_unmitigated": {},
+                }
             fields["counts_by_attribute"] = {
                 name: Audit.of(answers.decisions, groups[rows.cells.index], rows.labels).stored()
                 for name, groups in attributes.items()
@@ -147,7 +154,7 @@ def _entries(
     searched = [name for name in splits if name != "fresh"]
     front = pareto_front(list(rule.standings.values()))
     candidates = [
-        entry(each, splits if each.name in judged else searched, rule.dropped.get(each.name, task))
+        entry(each, splits if each.name in judged else searched, rule.dropped.get(each.name))
         | {"pareto": each.name in front}
         for each in rule.proposal.candidates
     ]

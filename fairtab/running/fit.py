@@ -8,6 +8,7 @@ __all__ = ['open_model', 'check', 'Rule', 'fit', 'Cost', 'cost_of']
 # %% ../../nbs/running/fit.ipynb #f06e4a24
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -15,10 +16,10 @@ import pandas as pd
 
 from fairtab import zeroshot
 from fairtab.core.errors import FairtabError, choose
-from fairtab.core.interfaces import Candidate, Method, Proposal, Rows
+from fairtab.core.interfaces import Candidate, Feedback, Method, Proposal, Rows
 from fairtab.core.settings import Settings
 from fairtab.data.task import Task, Template
-from fairtab.evaluation.halving import frozen_on, halve, mean_rows, narrowed, round_sizes
+from fairtab.evaluation.halving import PASSES, Sampled, halve, narrowed
 from fairtab.evaluation.selection import Standing, feedback, frozen, one_cut, select, standing
 from fairtab.models.base import Allowance, Model, rough_tokens
 from fairtab.models.registry import is_remote, load_model
@@ -87,8 +88,8 @@ class Rule:
     unmitigated: Candidate
     compared_with: Method  # The method of the unmitigated one
     proposal: Proposal = field(default_factory=lambda: Proposal([]))  # With its candidates frozen
-    standings: dict[str, Standing] = field(default_factory=dict)  # Of those that saw all the test rows
-    dropped: dict[str, Task] = field(default_factory=dict)  # By halving, with the rows that each saw
+    standings: dict[str, Standing] = field(default_factory=dict)
+    dropped: dict[str, Sampled] = field(default_factory=dict)  # Those that halving only estimated
     controls: dict[str, str] = field(default_factory=dict)  # The candidate that serves as each
 
     def decide(self, rows: Rows) -> pd.DataFrame:
@@ -121,11 +122,7 @@ class Rule:
         )
 
 # %% ../../nbs/running/fit.ipynb #eda206b6
-def _proposed(method: Method, task: Task, model: Model | None, settings: Settings) -> Proposal:
-    seen = narrowed(task, round_sizes(len(task.test))[0]) if settings.halving else task
-    proposal = method.search(
-        task, model, settings, lambda each: feedback(frozen_on(each, seen, task, settings.decision), seen)
-    )
+def _checked(proposal: Proposal, method: Method) -> dict[str, Candidate]:
     names = [candidate.name for candidate in proposal.candidates]
     if not names or len(set(names)) < len(names):
         raise FairtabError(
@@ -133,37 +130,41 @@ def _proposed(method: Method, task: Task, model: Model | None, settings: Setting
         )
     for name in filter(None, [proposal.pick, proposal.unmitigated]):
         choose("candidate", name, names)
-    return proposal
+    return dict(zip(names, proposal.candidates, strict=True))
 
 
 def fit(method: Method, task: Task, model: Model | None, settings: Settings) -> Rule:
     "Run a method on checked settings, and select one of its candidates."
-    proposal = _proposed(method, task, model, settings)
-    proposed = {candidate.name: candidate for candidate in proposal.candidates}
     decision = settings.decision
+    plain = cache(partial(zero_shot, task, model, settings))
+    halving = settings.halving and model is not None and method.row_by_row and not method.learns
+
+    def evaluate(candidate: Candidate) -> Feedback:
+        if halving:
+            return feedback(Sampled(candidate, task, plain(), decision).estimate(), task)
+        return feedback(frozen(candidate, task, decision), task)
+
+    proposal = method.search(task, model, settings, evaluate)
+    proposed = _checked(proposal, method)
     if model and not proposal.unmitigated:
         compared_with = zeroshot.METHOD
-        unmitigated = zero_shot(task, model, settings)
+        unmitigated = plain()
     else:
         compared_with = method
         unmitigated = frozen(proposed[proposal.unmitigated or next(iter(proposed))], task, one_cut(decision))
     dropped = {}
-    if settings.halving and len(proposed) > 1 and method.row_by_row and not proposal.pick:
-        dropped = halve(proposed, task, decision, settings.target, unmitigated)
-    candidates = {
-        name: frozen_on(each, dropped.get(name, task), task, decision) for name, each in proposed.items()
+    if halving and len(proposed) > 1 and not proposal.pick:
+        dropped = halve(proposed, task, decision, settings.target, plain())
+    known = {
+        name: dropped[name].estimate() if name in dropped else frozen(each, task, decision)
+        for name, each in proposed.items()
     }
-    standings = {
-        name: standing(each, task, unmitigated) for name, each in candidates.items() if name not in dropped
-    }
+    standings = {name: standing(each, task, unmitigated) for name, each in known.items()}
+    candidates = {name: replace(each, answer=proposed[name].answer) for name, each in known.items()}
 
     def best(names: Iterable[str]) -> str:
-        finalists = [standings[name] for name in names if name in standings]
-        return (
-            select(finalists, settings.target).name
-            if finalists
-            else next(name for name in dropped if name in names)
-        )
+        among = [name for name in names if name not in dropped] or list(names)
+        return select([standings[name] for name in among], settings.target).name
 
     controls = {role: best(names) for role, names in proposal.controls.items() if names}
     selected = candidates[proposal.pick or best(candidates)]
@@ -205,8 +206,8 @@ def cost_of(
 ) -> Cost:
     "What a run costs if nothing is cached."
     plan = method.plan(task, settings)
-    if settings.halving and (n_candidates := sum(work.candidates for work in plan)) > 1:
-        seen = narrowed(task, mean_rows(n_candidates, len(task.test)))
+    if settings.halving and (n_candidates := sum(work.candidates for work in plan)) > PASSES:
+        seen = narrowed(task, PASSES / n_candidates)
         plan = [*method.plan(seen, settings), zero_shot_work(task, task.n_searched - seen.n_searched)]
     answer = count_tokens(task.template.answer_prefix + max(task.template.labels, key=len))
     costs = []

@@ -24,6 +24,7 @@ from fairtab.evaluation.records import (
     Record,
     audit_of,
     entry_named,
+    is_estimated,
     is_illustrative,
     is_skilled,
     paper_alias,
@@ -154,16 +155,17 @@ def _rise(record: Record) -> tuple[str, Estimate] | _Evidence:
     by_shares = {tuple(entry["params"]["shares"].values()): entry for entry in record["candidates"]}
     shares = sorted({first for first, _ in by_shares})
     ends = [by_shares[own, shares[len(shares) // 2]] for own in (shares[-1], shares[0])]
+    split = "validation" if any(map(is_estimated, ends)) else "test"  # An estimate is no evidence.
     rates = [
-        Audit.read(entry.get("counts_argmax", entry["counts"])["test"], {}).selection_rates[group]
+        Audit.read(entry.get("counts_argmax", entry["counts"])[split], {}).selection_rates[group]
         for entry in ends
     ]
     if min(rate.value for rate in rates) < 0.98 and max(rate.value for rate in rates) > 0.02:
-        what = f"Change in the rate for {group} under argmax, on test rows"
+        what = f"Change in the rate for {group} under argmax, on {split} rows"
         rise = minus(*rates)
-    elif all("mean_scores" in entry and entry["mean_scores"]["test"] for entry in ends):
-        what = f"Change in the mean score for {group}, on test rows"
-        rise = minus(*(Estimate.read(entry["mean_scores"]["test"][group]) for entry in ends))
+    elif all("mean_scores" in entry and entry["mean_scores"][split] for entry in ends):
+        what = f"Change in the mean score for {group}, on {split} rows"
+        rise = minus(*(Estimate.read(entry["mean_scores"][split][group]) for entry in ends))
     else:
         lack = "Under argmax nearly everyone gets one answer, and the record holds no scores"
         return _Evidence(lack, needs="A run that records mean scores")

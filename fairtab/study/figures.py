@@ -26,7 +26,7 @@ from fairtab.evaluation.plots import (
     by_rule,
     canvas,
     draw_bars,
-    early_exits,
+    has_front,
     plot_rates,
     plot_tradeoff,
     plot_training,
@@ -262,7 +262,7 @@ def _comparisons(name: str, records: list[Record]) -> Iterator[Drawing]:
         whole = [
             r
             for r in searches
-            if r in usual and r["method"] in ("fairprompt", "softprompt", "fewshot") and not early_exits([r])
+            if r in usual and r["method"] in ("fairprompt", "softprompt", "fewshot") and has_front(r)
         ]
         for fronts in _sharing(whole, "test"):
             if len({record["method"] for record in fronts}) > 1:

@@ -22,6 +22,7 @@ from fairtab.evaluation.records import (
     by_seed,
     estimate,
     in_order,
+    is_estimated,
     is_skilled,
     judged,
     method_title,
@@ -265,11 +266,11 @@ def extreme_prompts(records: Sequence[Record]) -> pd.DataFrame:
     "For each fair-prompt run, the instructions with the highest and the lowest DP ratio on the test rows."
 
     def described(row: pd.Series) -> str:
-        seen = (
-            f", on the {row.entry['dropped_after']:,} rows that it saw"
-            if "dropped_after" in row.entry
-            else ""
-        )
+        seen = ""
+        if is_estimated(row.entry):
+            seen = ", estimated"
+        elif "dropped_after" in row.entry:
+            seen = f", on the {row.entry['dropped_after']:,} rows that it saw"
         instruction = row.entry["params"]["instruction"]
         named = f"“{instruction}”" if instruction else "No instruction"
         return f"{named}, DP ratio {estimate(row, 'DP')}{seen}"
