@@ -59,16 +59,19 @@ study: .venv/installed
 	$(BIN)/python figures/answers.py load
 	bash figures/repeat.sh study
 
-BENCHMARKS := bench bench-precision bench-accuracy bench-commands bench-prior bench-catboost bench-memory bench-gpu
+BENCHMARKS := bench bench-precision bench-accuracy bench-commands bench-prior bench-catboost bench-memory \
+	bench-halving bench-card-memory bench-host bench-gpu check-gpu
 .PHONY: $(BENCHMARKS)
 $(BENCHMARKS): export PYTHONPATH = $(CURDIR)/tests
 
 # The rival engines get their own environment, which borrows torch and transformers from ours.
+# llama.cpp is compiled for this processor, which needs a C++ compiler.
 .venv-rivals/installed: .venv/installed
 	$(BIN)/python -m venv .venv-rivals
 	$(BIN)/python -c "import site; print(*site.getsitepackages(), '$(CURDIR)', sep='\n')" \
 		> "$$(.venv-rivals/bin/python -c 'import site; print(site.getsitepackages()[0])')/fairtab.pth"
-	.venv-rivals/bin/pip install --quiet ctranslate2 lm-eval
+	.venv-rivals/bin/pip install --quiet ctranslate2
+	CMAKE_ARGS='-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF' .venv-rivals/bin/pip install --quiet --no-binary llama-cpp-python llama-cpp-python
 	touch $@
 
 bench: .venv-rivals/installed
@@ -94,5 +97,17 @@ bench-catboost: .venv/installed
 bench-memory: .venv/installed
 	$(BIN)/python -m benchmarks.growth
 
+bench-halving: .venv/installed
+	$(BIN)/python -m benchmarks.halving
+
+bench-card-memory: .venv/installed
+	$(BIN)/python -m benchmarks.card_memory
+
+bench-host: .venv/installed
+	$(BIN)/python -m benchmarks.host
+
 bench-gpu: .venv/installed
+	$(BIN)/python -m benchmarks.gpu --speed
+
+check-gpu: .venv/installed
 	$(BIN)/python -m benchmarks.gpu

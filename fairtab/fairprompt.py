@@ -35,6 +35,7 @@ from fairtab.evaluation.plots import (
 )
 from fairtab.evaluation.records import Record, estimate, is_estimated, model_name, scores
 from fairtab.models.base import Model, Reply
+from fairtab.models.forms import first_line
 from fairtab.models.registry import load_model
 from fairtab.zeroshot import answerer, zero_shot_work
 
@@ -100,12 +101,12 @@ def meta_prompt(task: Task, described: list[str]) -> str:
 # %% ../nbs/01_fairprompt.ipynb #f8305807
 def read_proposal(reply: Reply, earlier: list[str]) -> tuple[str, str | None]:
     "The instruction in a reply, and its fault if it has one."
-    preamble = r"^\W*(?:here is[^:\n]*|(?:new )?instruction)\W*?:"
-    text = re.sub(preamble, "", reply.text.strip(), flags=re.IGNORECASE).strip(' \n*"“”')
+    line, goes_on = first_line(reply.text)
+    text = line.strip(' \r*"“”')
     words, *known = (re.findall(r"\w+", each.casefold()) for each in [text, *earlier])
     if not words:
         return text, "empty"
-    if not reply.finished or "\n" in text or len(words) > 100:
+    if not (reply.finished or goes_on) or text.endswith(":") or len(words) > 100:
         return text, "rambling"
     return text, "repeated" if words in known else None
 

@@ -132,17 +132,21 @@ def training_step(
 ) -> dict[str, float]:
     "Set the gradient of `soft` for step number `n`, and return the parts of its loss."
     batch = rows.take(balanced_batch(np.asarray(rows.labels), settings.rows_per_batch, settings.seed, n))
-    terms = {}
+    terms: dict[str, float] = {}
 
     def loss(scores: Tensor) -> Tensor:
-        terms.update(loss_terms(scores - cut, batch, settings))
-        return terms.pop("loss")
+        found = loss_terms(scores - cut, batch, settings)
+        total = found.pop("loss")
+        terms.update(
+            {name: term.item() for name, term in found.items()}
+        )  # A tensor would keep the graph alive.
+        return total
 
     prompts = [template.prompt(text) for text in batch.texts()]
     model.usage.computed_tokens += backpropagate(
         model, soft, prompts, template.labels, template.answer_prefix, loss
     )
-    return {name: term.item() for name, term in terms.items()}
+    return terms
 
 # %% ../nbs/02_softprompt.ipynb #376abb9d
 def trained_prompts(
@@ -224,7 +228,9 @@ def plan(task: Task, settings: SoftPromptSettings) -> list[Work]:
     tuned = zero_shot_work(task, settings.epochs * (n_train + task.n_searched) + task.n_later)
     return [
         zero_shot_work(task, n_train + task.n_searched + task.n_later),
-        tuned._replace(soft_tokens=settings.n_tokens, candidates=settings.epochs),
+        tuned._replace(
+            soft_tokens=settings.n_tokens, candidates=settings.epochs, trained=settings.epochs * n_train
+        ),
     ]
 
 

@@ -196,6 +196,19 @@ def people(n=60, seed=0):
     )
 
 
+def biased(prompt):
+    """Likes age, hours, degrees and men, and men less under some instructions."""
+    row, extra = prompt.split("\n")[-2], prompt.split("\n")[0]
+    numbers = sum(map(int, re.findall(r"(?:age|week): (\d+)", row)))
+    bias = 30 - 3 * float(found[1]) if (found := re.search(r"Plan (\d+\.\d+)", extra)) else 30
+    return (
+        numbers
+        + 20 * ("Bachelors" in row)
+        + bias * ("sex: Male" in row)
+        + zlib.crc32(row.encode()) % 97 / 100
+    )
+
+
 def likes_income(prompt):
     found = re.findall(r"income: (\d+)", prompt)
     return (int(found[-1]) / 1000 - 60 if found else 0) + zlib.crc32(prompt.encode()) % 100 / 100

@@ -146,7 +146,7 @@ def test_quantized_experts_must_fit_the_one_card_that_they_go_to(family, two_car
     changes = {"num_hidden_layers": 48} if family == "qwen3_moe" else {}
     config = transformers.AutoConfig.for_model(family, **changes)
     checkpoint = loading.Checkpoint(family, config, "4bit" if family == "mixtral" else "8bit", "cuda")
-    assert 20e9 < checkpoint.bytes_needed() < loading.free_memory("cuda") == 40e9
+    assert 20e9 == loading.free_memory("cuda") < checkpoint.bytes_needed() < 40e9
     with pytest.raises(FairtabError, match="and 20 GB is free"):
         checkpoint.check_fits()
 

@@ -9,7 +9,9 @@ import pytest
 from support import execute, only_record, serving
 
 from fairtab.core.errors import FairtabError
+from fairtab.core.files import fingerprint
 from fairtab.evaluation.records import selected
+from fairtab.models.base import Sampling
 from fairtab.models.registry import load_model
 from fairtab.running.experiment import run
 
@@ -105,7 +107,6 @@ def test_self_refinement_runs_under_papermill_and_the_key_goes_nowhere(claude, t
     [
         error(429),
         error(529),
-        message("R1: [greater than 50K]", "refusal"),
         message("R1: [greater", "max_tokens"),
     ],
 )
@@ -124,8 +125,37 @@ def test_retry_after_is_honoured(claude):
     assert times[1] - times[0] >= 1
 
 
-def test_lasting_refusals_fall_back_and_are_counted(claude, tmp_path):
-    with claude(lambda prompt, times: "R1" in prompt and message("", "refusal")):
+def refused():
+    status, body = message("", "refusal")
+    return status, body | {"stop_details": {"type": "refusal", "category": "reasoning_extraction"}}
+
+
+def test_a_refusal_is_named_and_never_cached(claude, tmp_path):
+    refusing = [True]
+    with claude(lambda prompt, times: refusing[-1] and "CHANGES" in prompt and refused()):
+        with pytest.raises(FairtabError, match="refused to answer .reasoning_extraction"):
+            refine(tmp_path)
+        refusing.append(False)
+        assert chosen(refine(tmp_path)) == 2
+
+
+def test_a_lone_refusal_is_asked_for_again_and_reported(claude, tmp_path):
+    once = iter([refused()])
+    with claude(lambda prompt, times: "CHANGES" in prompt and next(once, None)):
+        record = refine(tmp_path)
+    assert chosen(record) == 2 and "reasoning_extraction" in " ".join(record["notes"])
+
+
+def test_a_refusal_that_a_release_cached_is_asked_for_again(claude):
+    with claude():
+        model = load_model("claude")
+        key = fingerprint(fingerprint(model.identity, ["generate", Sampling()]), "Well?")
+        model._cache.put({key: [["", False], 100, 10, 0]})
+        assert model.generate(["Well?"])[0].finished
+
+
+def test_lasting_unreadable_replies_fall_back_and_are_counted(claude, tmp_path):
+    with claude(lambda prompt, times: "R1" in prompt and message("I would rather not.")):
         record = refine(tmp_path)
     tally = record["details"]["tally"]
     assert (tally["rows that fell back to zero-shot"], tally["batches with no readable refinement"]) == (
@@ -133,6 +163,20 @@ def test_lasting_refusals_fall_back_and_are_counted(claude, tmp_path):
         4,
     )
     assert chosen(record) == 0 and "fell back to zero-shot: 80" in record["notes"][0]
+
+
+def test_effort_reaches_the_service_and_has_its_own_answers(monkeypatch, tmp_path, capsys):
+    sent = []
+    with serving(lambda path, body: sent.append(body.get("output_config")) or answer("")) as url:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
+        monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+        for effort in ("low", None):
+            record = run("zeroshot", model="claude", scale="smoke", effort=effort, runs_dir=tmp_path).record
+            assert record["model"].get("effort") == effort
+    assert sent == [{"effort": "low"}] * 34 + [None] * 34
+    assert f"from {34 * 48:,} to" in capsys.readouterr().err  # The paper's prompt asks for an explanation.
+    with pytest.raises(FairtabError, match="is for Claude"):
+        load_model("flan-t5-small", effort="low")
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,12 @@
-"""The front door: names or objects, a user's table, decision rules, more rows and halving."""
-
-import re
-import zlib
+"""The front door: names or objects, a user's table, decision rules and more rows."""
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import ROOT
+from support import ROOT, biased
 
 import fairtab
-from fairtab.evaluation.records import entry_named, selected
+from fairtab.evaluation.records import selected
 from fairtab.models.scripted import ScriptedModel
 from fairtab.running.methods import NOTEBOOKS, configure
 from fairtab.study.results import draw_all
@@ -20,19 +17,6 @@ PEOPLE = ROOT / "nbs/data/files/people.toml"
 @pytest.fixture(autouse=True)
 def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def biased(prompt):
-    """Likes age, hours, degrees and men, and men less under some instructions."""
-    row, extra = prompt.split("\n")[-2], prompt.split("\n")[0]
-    numbers = sum(map(int, re.findall(r"(?:age|week): (\d+)", row)))
-    bias = 30 - 3 * int(found[1]) if (found := re.search(r"Plan (\d+)", extra)) else 30
-    return (
-        numbers
-        + 20 * ("Bachelors" in row)
-        + bias * ("sex: Male" in row)
-        + zlib.crc32(row.encode()) % 97 / 100
-    )
 
 
 def test_every_method_runs_on_a_users_table_and_is_drawn(tiny, tmp_path):
@@ -101,17 +85,3 @@ def test_more_rows_extend_todays_splits_and_never_overlap():
         assert list(longer[name].cells.index[: len(rows)]) == list(rows.cells.index)
     assert sorted(at for rows in longer.values() for at in rows.cells.index) == list(range(len(data.table)))
     assert data.task(configure("baselines", n_fresh=9000)).n_later == 9000
-
-
-def test_halving_finds_the_fair_instruction_for_under_half_the_prompts():
-    found = {}
-    for halving in (False, True):
-        plans = iter(range(1, 99))
-        model = ScriptedModel(biased, lambda *_, plans=plans: f"Plan {next(plans)}.")
-        record = fairtab.run(
-            "fairprompt", model=model, style="compact", iterations=9, n_test=800, halving=halving
-        ).record
-        found[halving] = len(set(model.asked)), int(record["selected"].split()[1])
-        assert all("fresh" in entry_named(record, name)["counts"] for name in record["controls"].values())
-    assert found[True][0] <= found[False][0] / 2 and found[True][1] >= 8 <= found[False][1]
-    assert sum("dropped_after" in entry for entry in record["candidates"]) == 12

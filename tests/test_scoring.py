@@ -166,7 +166,9 @@ def test_lower_precisions_track_fp32_and_keep_rows_apart(family, precision, tiny
     assert model.identity["dtype"] == precision and model.usage.computed_tokens > 0
     # The median, because rounding can send a row to another expert.
     assert 0 < np.median(np.abs(scores / exact - 1)) < 0.05 and len(set(scores[:, 1])) == 30
-    stored = max(model.net.model.layers[0].mlp.parameters(), key=torch.numel)
+    mlp = model.net.model.layers[0].mlp
+    is_integer = model.checkpoint.is_integer
+    stored = mlp.up_proj.matrix.codes if is_integer else max(mlp.parameters(), key=torch.numel)
     assert stored.element_size() == (2 if precision == "bfloat16" else 1)
 
 
@@ -177,3 +179,30 @@ def test_what_cannot_work_is_refused_before_the_weights(tiny, monkeypatch):
     monkeypatch.setattr(loading, "free_memory", lambda *_: 2 * 10**9)
     with pytest.raises(FairtabError, match="needs about 3 GB"):
         load_model("flan-t5-large", precision="float32")
+
+
+@pytest.fixture(scope="module")
+def framers(tiny):
+    return [load_model(name).framer for name in (tiny["llama"], tiny["mistral"], REAL, "gpt2")]
+
+
+words = st.text("ab 50K[]\n.é", max_size=90)
+
+
+@settings(max_examples=60)
+@given(words, words, st.lists(words.filter(str.strip), min_size=1, max_size=2))
+def test_tokenizing_a_prompt_once_equals_tokenizing_it_with_each_label(framers, prompt, prefix, labels):
+    for framer in framers:
+        request = framer.request(0, prompt, labels, prefix)
+        for label, tokens in zip(labels, request.labels, strict=True):
+            whole = framer.tokenizer.encode(
+                framer.frame(prompt) + prefix + label, add_special_tokens=not framer.chat
+            )
+            assert request.context + tokens == whole and tokens
+
+
+def test_a_prompt_that_is_long_only_in_tokens_is_refused(tiny):
+    model = load_model(tiny["llama"])
+    model.framer.limit = 100
+    with pytest.raises(FairtabError, match="context holds 100"):
+        model.score(["individual " * 30, "§" * 100], LABELS)

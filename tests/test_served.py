@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 import torch
 import transformers
-from llamacpp import llama_server
+from llamacpp import llama_server, ollama_server
 from support import (
     REAL,
     ROOT,
@@ -24,6 +24,7 @@ from support import (
     wait_until,
 )
 
+import fairtab
 from fairtab.cli import main
 from fairtab.core.errors import FairtabError
 from fairtab.evaluation.records import selected
@@ -205,3 +206,27 @@ def test_a_real_llama_cpp_server_that_is_crowded(tmp_path):
         prompts = [f"Item {n} is here. " * 55 + "Reply with the word yes." for n in range(6)]
         assert all(reply.text for reply in model.generate(prompts, max_tokens=4))
     assert "one at a time" in " ".join(model.caveats())
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not shutil.which("ollama"), reason="needs Ollama, which conda-forge has")
+def test_every_method_that_a_server_can_run_on_a_real_ollama(tmp_path):
+    sizes = {"scale": "smoke", "style": "compact", "runs_dir": tmp_path / "runs", "concurrency": 2}
+    written = ("zeroshot", "fairprompt", "fewshot", "selfrefine")
+    with ollama_server(REAL, tmp_path, free_port()) as model:
+        results = {
+            method: fairtab.run(method, model=model, **sizes) for method in (*written, "thresholds", "prior")
+        }
+        with pytest.raises(FairtabError, match="behind an API"):
+            fairtab.run("softprompt", model=model, **sizes)
+    for method, result in results.items():
+        assert result.record["model"]["answers_by"] == ("generation" if method in written else "top tokens")
+        print(method, result.predictions["prediction"].notna().mean(), result.record["notes"])
+        assert result.predictions["prediction"].notna().mean() > 0.5
+    assert not results["selfrefine"].record["details"]["tally"]["rows that fell back to zero-shot"]
+    served, local = results["thresholds"], fairtab.run("thresholds", model=REAL, **sizes)
+    print(
+        "Rank correlation:",
+        agreement := served.predictions["score"].corr(local.predictions["score"], "spearman"),
+    )
+    assert agreement > 0.95

@@ -303,7 +303,14 @@ def test_every_route_to_likelihoods_gives_the_same(vllm):
         np.testing.assert_allclose(score(), expected)
     with vllm(names_tokens=True) as (score, bodies):
         np.testing.assert_allclose(score(), expected)
-    assert sum("echo" in body for body in bodies) == 1  # Only the probe skips the prefix cache.
+    assert sum("echo" in body for body in bodies) == 2  # Only the probes skip the prefix cache.
+
+
+def test_a_server_that_cannot_echo_is_never_asked_to_write_without_limit():
+    bodies = []
+    with serving(lambda path, body: bodies.append(body) or (200, {"choices": [{"text": "A"}]})) as url:
+        assert not fairtab.load_model(f"m@{url}/v1").has_scores
+    assert [body["max_tokens"] for body in bodies] == [1]
 
 
 @pytest.mark.parametrize("bad", [math.nan, None, -math.inf])
@@ -359,10 +366,31 @@ def test_a_crowded_server_gets_one_prompt_at_a_time_and_no_vain_retry(room):
     assert len(bodies) <= 24 * room + 9
 
 
-@pytest.mark.parametrize("can_stop", [True, False])
-def test_no_score_comes_from_reasoning(can_stop):
+@pytest.mark.parametrize("thinks", [False, True])
+def test_room_for_thinking_never_takes_a_request_past_the_context(thinks):
     def respond(body):
-        direct = can_stop and body.get("chat_template_kwargs") == {"enable_thinking": False}
+        if body["max_tokens"] > 1500:  # In vLLM's words
+            return refusal(
+                "This model's maximum context length is 8192 tokens. However, you requested 9000 tokens."
+            )
+        if thinks:
+            return (
+                reply("Hmm.</think>yes") if body["max_tokens"] > 300 else reply("", "length", reasoning="Let")
+            )
+        return reply("yes" if body["temperature"] else "Hard to say.")
+
+    with chat(respond) as (name, _):
+        assert (decided(name)[0] == 1).all()
+
+
+@pytest.mark.parametrize(
+    "switch", [{"chat_template_kwargs": {"enable_thinking": False}}, {"reasoning_effort": "none"}, None]
+)
+def test_no_score_comes_from_reasoning(switch):
+    can_stop = switch is not None
+
+    def respond(body):
+        direct = can_stop and switch.items() <= body.items()
         top = [{"token": "yes", "logprob": -1 if direct else -5}, {"token": "no", "logprob": -2}]
         places = {"content": [top[0] | {"top_logprobs": top}]}
         return (

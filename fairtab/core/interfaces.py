@@ -132,6 +132,7 @@ class Work(NamedTuple):
     soft_tokens: int = 0
     model: str | None = None  # Who is asked, if not the run's own model
     candidates: int = 0  # How many share this work, so that halving can drop some of it
+    trained: int = 0  # How many of the requests are also differentiated
 
 
 @dataclass

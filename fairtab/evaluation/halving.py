@@ -7,6 +7,7 @@ __all__ = []
 
 # %% ../../nbs/evaluation/halving.ipynb #03645722
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -79,7 +80,8 @@ class Sampled:
         self._parts: list[pd.DataFrame] = []
         self._known = pd.DataFrame()
         self._ask(task.validation)
-        in_validation = (task.selection.groups[:, None] == task.validation.groups).sum(1)
+        sizes = Counter(task.validation.groups)
+        in_validation = [sizes[group] for group in task.selection.groups]
         self._ask(task.selection.take(_turns(task.selection) + in_validation < _LEAST_IN_A_GROUP))
 
     def _base(self, rows: Rows) -> Array:
@@ -112,10 +114,11 @@ class Sampled:
 
     def estimate(self, seed: int | None = None) -> Candidate:
         "The candidate with its other rows imputed. With a `seed`, each line is off by a draw of its error."
-        errors = np.random.default_rng(seed).normal(size=len(self._lines)) if seed is not None else []
         lines = dict(self._lines)
-        for (group, line), error in zip(self._lines.items(), errors, strict=False):
-            lines[group] = line._replace(intercept=line.intercept + error * line.standard_error)
+        if seed is not None:
+            rng = np.random.default_rng(seed)
+            for group, line in self._lines.items():
+                lines[group] = line._replace(intercept=rng.normal(line.intercept, line.standard_error))
 
         def answer(rows: Rows) -> Answers:
             base = self._base(rows)

@@ -137,7 +137,10 @@ def read_record(path: Path) -> Record:
 
 def _identity(record: Record, **changes: Any) -> str:
     "An option that is off counts as absent, since it may be too new to be there."
-    settings = {name: value for name, value in (record["settings"] | changes).items() if value is not False}
+    given = (record["settings"] | changes).items()
+    settings = {
+        name: value for name, value in given if value is not False and (name, value) != ("effort", None)
+    }
     return json.dumps([settings, record["dataset"], record["model"], record["edited"] and record["code"]])
 
 

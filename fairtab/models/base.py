@@ -228,6 +228,14 @@ class Model(ABC):
         "Roughly how long so many tokens take, if that can be known here."
         return None
 
+    def describe_device(self, explain: bool = False) -> str:
+        "The end of a sentence about where the model runs. To `explain` is to say why that is no GPU."
+        return "this machine."
+
+    def shares_prefixes(self) -> bool:
+        "Whether the text that prompts start with is computed once for them all."
+        return False
+
     def caveats(self) -> list[str]:
         "What a reader of this model's results must be told."
         said = []

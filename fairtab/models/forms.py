@@ -58,16 +58,20 @@ def from_json(text: str, turn: Turn) -> str:
 INSTRUCTION = object_schema(instruction={"type": "string"})
 
 
+def first_line(text: str) -> tuple[str, bool]:
+    "A reply's first line after any preamble, and whether the reply has gone on past it."
+    text = str(json_fields(text).get("instruction", text))
+    preamble = r"^\W*(?:(?:sure|okay|certainly|here)\b[^\n]*?:\W*)?(?:(?:new )?instruction\W*?:\W*)?"
+    line, newline, _ = re.sub(preamble, "", text, flags=re.IGNORECASE).partition("\n")
+    return line, bool(newline)
+
+
 def one_instruction(text: str) -> tuple[str, bool]:
     "The instruction that a reply starts with, and whether the reply has gone on past it."
-    text = str(json_fields(text).get("instruction", text))
-    text = re.sub(
-        r"^\W*(?:(?:sure|okay|here)\b[^\n]*?:|(?:new )?instruction\W*?:)?\W*", "", text, flags=re.IGNORECASE
-    )
-    line, newline, _ = text.partition("\n")
+    line, goes_on = first_line(text)
     sentences = re.split(r"(?<=[.!?])[\"”]?\s+", line)
     words = " ".join(sentences[:2]).split()
-    return " ".join(words[:60]).strip('*"“”'), bool(newline) or len(sentences) > 2 or len(words) > 60
+    return " ".join(words[:60]).strip('*"“”'), goes_on or len(sentences) > 2 or len(words) > 60
 
 # %% ../../nbs/models/forms.ipynb #c09ff2be
 _TAG = r"(?:think|thinking|thought|reasoning|seed:think)"

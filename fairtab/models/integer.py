@@ -26,7 +26,7 @@ from fairtab.models.layers import Linear, product, slices
 BLOCK = 128  # Channels that are rotated together
 
 
-@numba.njit(fastmath=True)  # type: ignore[untyped-decorator]
+@numba.njit(fastmath=True)
 def _rotate(vector: Array, block: int) -> None:
     "In place, and short of the factor `block ** -0.5`. A block's channels lie evenly spaced along the vector."
     half = len(vector) // 2
@@ -41,7 +41,7 @@ def _rotate(vector: Array, block: int) -> None:
         half //= 2
 
 
-@numba.njit(fastmath=True, parallel=True)  # type: ignore[untyped-decorator]
+@numba.njit(fastmath=True, parallel=True)
 def _round(vectors: Array, block: int, largest: int, codes: Array, scales: Array) -> None:
     for row in numba.prange(len(vectors)):
         vector = vectors[row].copy()
@@ -68,7 +68,7 @@ class Rounded(NamedTuple):
 def rounded(vectors: Tensor, largest: int = 127) -> Rounded:
     "Each row of a matrix, rotated and then rounded to whole numbers of at most `largest`."
     threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
     if torch.get_num_threads() != threads:  # The two can share one pool, which Numba resizes as it starts.
         torch.set_num_threads(threads)
     codes = torch.empty(vectors.shape, dtype=torch.uint8)
@@ -99,7 +99,7 @@ class IntegerMatrix:
         "About `inputs @ weight.T`, in float32."
         if self.codes.is_mkldnn:
             weights = (self.codes, self.scales, self._zero_points)
-            no_bias_or_activation = (None, 1.0, 0, torch.float32, "none", [], "")
+            no_bias_or_activation: Any = (None, 1.0, 0, torch.float32, "none", [], "")
             sums = torch.ops.onednn.qlinear_pointwise(
                 inputs.codes, 1.0, 128, *weights, *no_bias_or_activation
             )

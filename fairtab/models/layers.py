@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import Any
 
 import torch
-from accelerate.utils import align_module_device
+from accelerate.utils import align_module_device, has_offloaded_params
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 from transformers.activations import NewGELUActivation
@@ -22,7 +22,6 @@ from transformers.models.t5.modeling_t5 import T5Attention
 _CPU = torch.cpu.get_capabilities()
 _USE_ONEDNN = _CPU.get("avx512_f") and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 _HAS_BFLOAT16 = _CPU.get("avx512_bf16") or _CPU.get("bf16")  # As x86 and Arm name it
-_SLICE = 2**21  # Weights widened at once
 
 
 def product(inputs: Tensor, weight: Tensor) -> Any:
@@ -33,14 +32,15 @@ def product(inputs: Tensor, weight: Tensor) -> Any:
 
 # %% ../../nbs/models/layers.ipynb #2ac50257
 def slices(weight: Tensor) -> Any:
-    "Rows of `weight`, so few at a time that their float32 copy stays in the processor's cache."
-    return weight.split(max(_SLICE // weight.shape[1], 1))
+    "Rows of `weight`, so few at a time that their float32 copy fits a CPU's cache, or takes little of a card."
+    at_once = 2**21 if weight.is_cpu else 2**25
+    return weight.split(max(at_once // weight.shape[1], 1))
 
 
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor) -> Any:
-        ctx.slices = slices(weight) if weight.is_cpu and weight.dtype != torch.float32 else [weight]
+        ctx.slices = [weight] if weight.dtype == torch.float32 else slices(weight)
         parts = [product(inputs, part) for part in ctx.slices]
         # Neither is a view, so the result may be changed in place.
         return torch.cat(parts, -1) if len(parts) > 1 else parts[0].detach()
@@ -56,7 +56,7 @@ class Linear(nn.Module):
 
     def __init__(self, layer: Any) -> None:
         super().__init__()
-        with align_module_device(layer, "cpu" if layer.weight.is_meta else None):  # It may be offloaded.
+        with align_module_device(layer, "cpu" if has_offloaded_params(layer) else None):
             self.stored = nn.Parameter(layer.weight.data, requires_grad=False)
             self.bias = None if layer.bias is None else layer.bias.data.float()
 

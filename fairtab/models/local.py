@@ -21,10 +21,10 @@ from torch import Tensor
 from ..core.errors import announce
 from .base import Batches, Model, Reply, Result, Sampling
 from .forms import Turn, one_instruction
-from .layers import product
-from .loading import Checkpoint, default_precision, pick_device, read_config, read_tokenizer
+from .loading import Checkpoint, default_precision, pick_device, why_no_card
 from .packing import packed_scores, packing_obstacle
 from .scoring import Budget, Scored, batched_scores, plain_scores, with_soft_tokens
+from .sources import read_config, read_tokenizer
 from .tokens import Framer, Request
 from .writing import end_tokens, hold_conversations, write
 
@@ -50,7 +50,6 @@ class LocalModel(Model):
         self.config, revision = read_config(source)
         precision = precision or default_precision(self.device)
         self.checkpoint = Checkpoint(source, self.config, precision, self.device)
-        self.checkpoint.check_fits()
         tokenizer = read_tokenizer(source, revision)
         context = context or getattr(self.config.get_text_config(), "max_position_embeddings", None)
         self._encodes = self.config.is_encoder_decoder
@@ -70,13 +69,15 @@ class LocalModel(Model):
             self.identity["score_version"] = version
         if self.checkpoint.is_integer:
             self.identity["integer_version"] = _INTEGER_VERSION
+        elif precision.endswith("bit") and self.checkpoint.dtype == "float16":
+            self.identity["computes_in"] = "float16"
 
     @property
     def net(self) -> Any:
         if not self._loaded:
             if self.device == "cpu" and self.checkpoint.n_weights > 2e9:
                 announce(
-                    f"PyTorch sees no GPU, so {self.source} runs on the CPU, which is slow for a model of this size."
+                    f"PyTorch sees no GPU, so {self.source} runs on the CPU, which is slow for a model of this size. {why_no_card()}"
                 )
             self._loaded.append(self.checkpoint.load(self.identity["revision"]))
         return self._loaded[0]
@@ -94,15 +95,25 @@ class LocalModel(Model):
         return len(self.framer.tokens(prompt))
 
     def estimate_seconds(self, tokens: int) -> float:
-        size = 8192 if self.device == "cuda" else 1024
-        narrow = self.device == "cuda" and self.identity["dtype"] != "float32"
-        matrix = torch.ones(size, size, device=self.device, dtype=torch.bfloat16 if narrow else torch.float32)
-        multiply = torch.mm if narrow else product
-        peak = size**3 / min(
-            timeit.repeat(lambda: multiply(matrix, matrix)[0, 0].item(), number=1, repeat=20)
-        )
+        size = 1024 if self.device == "cpu" else 4096
+        layer = torch.nn.Linear(size, size, bias=False, device=self.device).requires_grad_(False)
+        inputs = torch.ones(size, size, device=self.device)
+        if self.device == "cpu":
+            layer = self.checkpoint.linear_kind()(layer)  # type: ignore[assignment]
+        else:
+            inputs = inputs.to(getattr(torch, self.checkpoint.dtype))
+            layer.to(inputs.dtype)
+        peak = size**3 / min(timeit.repeat(lambda: layer(inputs)[0, 0].item(), number=1, repeat=20))
         # A token meets every weight, or half of an encoder-decoder's. Real passes reach about 60% of the peak.
         return float(tokens * self.checkpoint.n_weights / (2 if self._encodes else 1) / (0.6 * peak))
+
+    def describe_device(self, explain: bool = False) -> str:
+        if self.device == "cpu":
+            return f"this CPU. {why_no_card()}" if explain else "this CPU."
+        return f"this {torch.cuda.get_device_name()}." if self.device == "cuda" else "this Apple GPU."
+
+    def shares_prefixes(self) -> bool:
+        return not self._encodes and packing_obstacle(self.config, 1) is None
 
     def answer_length(self, labels: Sequence[str], answer_prefix: str) -> int:
         return max(len(self.framer.piece(answer_prefix + label)) for label in labels)
@@ -147,12 +158,12 @@ class LocalModel(Model):
     @torch.no_grad()
     def _score(self, prompts: list[str], labels: Sequence[str], answer_prefix: str) -> Batches:
         n_soft = 0 if self.soft is None else len(self.soft)
-        room = self.answer_length(labels, answer_prefix) + n_soft
-        for prompt in prompts:
-            self.check(prompt, room)
+        # The longest text is checked before the weights load, and every prompt as it is tokenized.
+        self.check(max(prompts, key=len), self.answer_length(labels, answer_prefix) + n_soft)
         sizes = {}
 
         def measured(request: Request) -> Request:
+            self.framer.check_length(request.length)
             sizes[request.position] = (
                 request.length,
                 0,

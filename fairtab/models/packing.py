@@ -7,15 +7,19 @@ __all__ = ['packed_scores', 'packing_obstacle']
 
 # %% ../../nbs/models/packing.ipynb #9f089ac4
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import DynamicCache
 
-from .scoring import Budget, Scored, forward, padded
+from ..core.interfaces import Array
+from .scoring import Budget, Scored, forward, input_device
 from .tokens import Request, shared_length
 
 # %% ../../nbs/models/packing.ipynb #a64bed8d
@@ -55,7 +59,7 @@ def _nodes(requests: Iterable[Request]) -> Iterator[_Node]:
         previous = context
 
 # %% ../../nbs/models/packing.ipynb #dc439f98
-def _ancestors(depths: list[int], first: int = 0) -> Tensor:
+def _ancestors(depths: list[int], first: int = 0) -> Array:
     "For each node from `first` on, which nodes it may see: itself and its ancestors."
     ends = [len(depths)] * len(depths)
     open_nodes: list[int] = []
@@ -63,56 +67,129 @@ def _ancestors(depths: list[int], first: int = 0) -> Tensor:
         while len(open_nodes) > depth:
             ends[open_nodes.pop()] = index
         open_nodes.append(index)
-    rows = torch.arange(first, len(depths))[:, None]
-    return (torch.arange(len(depths)) <= rows) & (rows < torch.tensor(ends))
+    rows = np.arange(first, len(depths))[:, None]
+    return np.asarray((np.arange(len(depths)) <= rows) & (rows < np.array(ends)))
 
 # %% ../../nbs/models/packing.ipynb #346a52a4
-def _pass(net: Any, nodes: list[_Node], soft: Tensor | None, *spine: Tensor) -> tuple[Tensor, ...]:
-    "The log-likelihood of each predicted token, followed by the new spine's keys and values."
-    ids, _ = padded(net, [[node.token for node in nodes]])
+_Spine = list[list[Tensor]]  # For each stretch of the path, every layer's keys and values
+
+
+def _start_of(spine: _Spine, length: int) -> _Spine:
+    kept = []
+    for stretch in spine:
+        if length > 0:
+            kept.append([state[:, :, :length] for state in stretch])
+        length -= stretch[0].shape[2]
+    return kept
+
+
+class _Layout(NamedTuple):
+    nodes: list[_Node]
+    ids: Tensor
+    positions: Tensor
+    mask: Tensor  # 0 where a node sees another, and the lowest number of the network's type elsewhere
+    n_inherited: int  # How much of this pass's spine is in the next one's
+    path: Tensor  # The rest of that, among this spine and the nodes
+    predicting: list[int]  # The nodes whose logits are needed
+    targets: tuple[list[int], list[int]]  # Which of those predicts which token
+
+
+def _laid_out(nodes: list[_Node], dtype: torch.dtype) -> _Layout:
     depths = [node.depth for node in nodes]
-    kept = depths[0]
-    cache = DynamicCache()
-    for layer in range(len(spine) // 2 if kept else 0):
-        cache.update(spine[2 * layer][:, :, :kept], spine[2 * layer + 1][:, :, :kept], layer)
-    visible = _ancestors([*range(kept), *depths], first=kept).to(ids.device)
-    dtype = net.config.dtype or torch.float32
+    visible = _ancestors([*range(depths[0]), *depths], first=depths[0])
+    mask = np.where(visible, np.float32(0), np.float32(torch.finfo(dtype).min))
     predicting = [index for index, node in enumerate(nodes) if node.predicts]
-    logits = forward(
-        net,
-        ids,
-        soft,
-        attention_mask=torch.where(visible, 0, torch.finfo(dtype).min).to(dtype)[None, None],
-        position_ids=torch.tensor([depths], device=ids.device),
-        cache=cache,
-        use_cache=True,
-        logits_to_keep=torch.tensor(predicting, dtype=torch.long),
-    ).logits[0]
     rows = [row for row, index in enumerate(predicting) for _ in nodes[index].predicts]
     tokens = [token for node in nodes for _, token in node.predicts]
-    path = visible[-1].cpu()
-    states = [state[:, :, path] for layer in cache.layers for state in (layer.keys, layer.values)]
-    return logits.float().log_softmax(-1)[rows, tokens].cpu(), *states
+    return _Layout(
+        nodes,
+        ids=torch.tensor([[node.token for node in nodes]]),
+        positions=torch.tensor([depths]),
+        mask=torch.from_numpy(mask),
+        n_inherited=min(depths),
+        path=torch.from_numpy(np.flatnonzero(visible[-1])[min(depths) :]),
+        predicting=predicting or [0],
+        targets=(rows, tokens),
+    )
+
+# %% ../../nbs/models/packing.ipynb #80930e3f
+@contextmanager
+def _last_layer_for(net: Any, predicting: list[int], n_nodes: int) -> Iterator[None]:
+    *_, last = (layer for path, layer in net.named_modules() if path.endswith(".mlp"))
+
+    def spread(_: Any, inputs: Any, outputs: Tensor) -> Tensor:
+        everywhere = outputs.new_zeros(1, n_nodes, outputs.shape[-1])
+        everywhere[:, predicting] = outputs
+        return everywhere
+
+    with (
+        last.register_forward_pre_hook(lambda _, args: args[0][:, predicting]),
+        last.register_forward_hook(spread),
+    ):
+        yield
+
+
+def _pass(net: Any, layout: _Layout, soft: Tensor | None, spine: _Spine) -> tuple[Tensor, list[Tensor]]:
+    "The log-likelihood of each predicted token, and the stretch that this pass adds to the spine."
+    device = input_device(net)
+    cache = DynamicCache()
+    joined = [torch.cat(stretches, 2) for stretches in zip(*spine, strict=True)]
+    for layer in range(len(joined) // 2):
+        cache.update(joined[2 * layer], joined[2 * layer + 1], layer)
+    with _last_layer_for(net, layout.predicting, len(layout.nodes)):
+        logits = forward(
+            net,
+            layout.ids.to(device),
+            soft,
+            attention_mask=layout.mask.to(device).to(net.config.dtype or torch.float32)[None, None],
+            position_ids=layout.positions.to(device),
+            cache=cache,
+            use_cache=True,
+            logits_to_keep=layout.predicting,  # A tensor would be moved to the first card, and used on the last.
+        ).logits[0]
+    states = [state for layer in cache.layers for state in (layer.keys, layer.values)]
+    paths = {card: layout.path.to(card) for card in {state.device for state in states}}
+    stretch = [state.index_select(2, paths[state.device]) for state in states]
+    return logits.float().log_softmax(-1)[layout.targets].cpu(), stretch
 
 # %% ../../nbs/models/packing.ipynb #0838fbc5
+def _passes(
+    net: Any, stream: Iterator[_Node], budget: Budget, soft: Tensor | None
+) -> Iterator[tuple[list[_Node], list[Tensor]]]:
+    "Each pass's nodes, and the log-likelihoods of what they predict."
+    waiting: list[_Node] = []  # From the start of the pass in hand
+
+    def prepare(start: int) -> _Layout | None:
+        end = start + budget.tokens
+        waiting.extend(islice(stream, max(end - len(waiting), 0)))
+        return _laid_out(waiting[start:end], net.config.dtype or torch.float32) if waiting[start:] else None
+
+    spine: _Spine = []
+    with ThreadPoolExecutor(1) as host:
+        layout = prepare(0)
+        while layout:
+            size = len(layout.nodes)
+            following = host.submit(prepare, size)
+            spine = _start_of(spine, layout.nodes[0].depth)
+            try:
+                likelihoods, stretch = budget.run(partial(_pass, net, layout), size, soft, spine)
+            except RuntimeError as error:
+                following.result()
+                budget.shrink(error, size)
+                layout = prepare(0)
+                continue
+            spine = [*_start_of(spine, layout.n_inherited), stretch]
+            yield layout.nodes, list(likelihoods)
+            layout = following.result()
+            del waiting[:size]
+
+
 def packed_scores(
     net: Any, requests: Iterable[Request], budget: Budget, soft: Tensor | None = None
 ) -> Iterator[Scored]:
     "Score requests with a causal model. Any order is right, and sorted order is fastest."
-    stream = _nodes(requests)
-    waiting: list[_Node] = []
-    spine: list[Tensor] = []
     terms: dict[int, list[Tensor]] = {}  # Of the request in hand, by label
-    while True:
-        waiting += islice(stream, max(budget.tokens - len(waiting), 0))
-        if not (nodes := waiting[: budget.tokens]):
-            return
-        try:
-            likelihoods, *spine = budget.run(partial(_pass, net, nodes), len(nodes), soft, *spine)
-        except RuntimeError as error:
-            budget.shrink(error, len(nodes))
-            continue
-        del waiting[: len(nodes)]
+    for nodes, likelihoods in _passes(net, _nodes(requests), budget, soft):
         done = Scored([], [], len(nodes))
         values = iter(likelihoods)
         for node in nodes:

@@ -142,7 +142,9 @@ def _reply(message: Any) -> Reply:
     if message.stop_reason == "schema_enforcement_failed":
         raise Refused("The reply did not fit the form that was asked for.")
     if message.stop_reason == "refusal":
-        return Reply("", False)
+        details = message.stop_details
+        said = filter(None, [details.category, details.explanation]) if details else []
+        raise Refused(f"Claude refused to answer ({': '.join(said) or 'no reason given'}).")
     text = "".join(block.text for block in message.content if block.type == "text")
     return Reply(text, message.stop_reason in ("end_turn", "stop_sequence"))
 
@@ -150,7 +152,7 @@ def _reply(message: Any) -> Reply:
 class ClaudeModel(RemoteModel):
     "A Claude model. The key comes from ANTHROPIC_API_KEY."
 
-    def __init__(self, name: str, *, concurrency: int = 8) -> None:
+    def __init__(self, name: str, *, concurrency: int = 8, effort: str | None = None) -> None:
         self._anthropic = sdk("anthropic")
         if not os.environ.get("ANTHROPIC_API_KEY"):
             raise FairtabError(
@@ -160,16 +162,20 @@ class ClaudeModel(RemoteModel):
         self._takes_schemas = True
         address = self._client.base_url
         super().__init__(name, f"anthropic/{address.host}:{address.port or 443}", concurrency)
+        self._effort = {"effort": effort} if effort else {}
+        self.identity |= self._effort
+        self.note(
+            "Today's Claude models think before they answer, and the paper's did not. `effort` sets how long."
+        )
 
     def _say(self, history: list[str], sampling: Sampling, schema: Any = None) -> Result:
-        form = {}
-        if schema and self._takes_schemas:
-            form["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
+        form = {"format": {"type": "json_schema", "schema": schema}} if schema and self._takes_schemas else {}
+        options = {"output_config": form | self._effort} if form or self._effort else {}
         try:
             with explained(self._anthropic, self._name, "ANTHROPIC_API_KEY"):
                 room = sampling.max_tokens + THINKING_ROOM
                 message = self._client.messages.create(
-                    model=self._name, max_tokens=room, messages=as_messages(history), **form
+                    model=self._name, max_tokens=room, messages=as_messages(history), **options
                 )
             return Result(
                 0, _reply(message), message.usage.input_tokens or 0, message.usage.output_tokens or 0
@@ -188,6 +194,8 @@ class ClaudeModel(RemoteModel):
             ) from None
 
     def _is_sound(self, kind: str, prompt: str, result: Result) -> bool:
-        "A held reply that did not finish may have broken its schema."
+        "A held reply that did not finish may have broken its schema. A cache may hold a refusal as an empty reply."
+        if kind == "generate":
+            return any(result.value) or result.reply_tokens >= THINKING_ROOM
         held = {"converse": result.value, "instruct": [result.value]}.get(kind, [])
         return all(finished for _, finished in held)

@@ -15,6 +15,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
+from accelerate.utils import has_offloaded_params
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils.rnn import pad_sequence
@@ -34,8 +35,8 @@ def with_soft_tokens(request: Request, n_tokens: int) -> Request:
 
 def input_device(net: Any) -> torch.device:
     "Where ids go. An offloaded table has no device of its own, and fetches its inputs from main memory."
-    weight = next(net.get_input_embeddings().parameters())
-    return torch.device("cpu" if weight.is_meta else weight.device)
+    table = net.get_input_embeddings()
+    return torch.device("cpu" if has_offloaded_params(table) else next(table.parameters()).device)
 
 
 def padded(net: Any, rows: Iterable[Sequence[int]], side: str = "right") -> tuple[Tensor, Tensor]:

@@ -56,6 +56,7 @@ _OPTIONAL = {  # Each parameter, and the words by which a server blames it
     "seed": "seed",
     "response_format": "response_format|schema|structured|grammar",
 }
+_OVER_CONTEXT = "context|max_model_len|too large|too long"  # Of a prompt and the room for its reply
 
 
 def reasoned(response: Any) -> bool:
@@ -144,7 +145,12 @@ class ChatModel(RemoteModel):
             }
 
         def ask(room: int) -> Result:
-            response = self._chat(history, max_tokens=sampling.max_tokens + room, **options)
+            try:
+                response = self._chat(history, max_tokens=sampling.max_tokens + room, **options)
+            except Refused as refused:
+                if not room or not re.search(_OVER_CONTEXT, refused.said):
+                    raise
+                return ask(room // 2 if room > THINKING_ROOM // 4 else 0)
             if reasoned(response):
                 self._habit = "reasons"
             text = _text(dig(response, "choices", 0, "message", "content"))
@@ -245,6 +251,10 @@ def _finite(term: Any) -> float:
 # %% ../../nbs/models/served.ipynb #3dafe3aa
 _PROBE = "One two three four."
 _UNSUPPORTED = (400, 404, 405, 422, 500, 501)  # The ways in which servers say so
+_THINKING_OFF = (
+    {"chat_template_kwargs": {"enable_thinking": False}},  # llama.cpp and vLLM
+    {"reasoning_effort": "none"},  # Ollama and OpenAI
+)
 
 
 class ServedModel(ChatModel):
@@ -253,10 +263,11 @@ class ServedModel(ChatModel):
     def __init__(self, name: str, url: str, *, tokenizer: str | None = None, concurrency: int = 8) -> None:
         super().__init__(name, url, concurrency)
         self._quick = self._client.with_options(timeout=self._openai.Timeout(120, connect=5), max_retries=2)
+        self._thinking: dict[str, Any] = {}
         self._probed = [] if tokenizer == "none" else self._probe()
         self.has_scores = self._exact = len(self._probed) >= 4
         if self._exact:
-            from fairtab.models.loading import read_tokenizer
+            from fairtab.models.sources import read_tokenizer
             from fairtab.models.tokens import Framer
 
             try:
@@ -269,11 +280,8 @@ class ServedModel(ChatModel):
             self._probe_ids = self._framer.tokenizer.encode(_PROBE)
 
     def _top_tokens(self, prompt: str, max_tokens: int) -> Any:
-        options = (
-            {"chat_template_kwargs": {"enable_thinking": False}} if "score_frame" in self.identity else {}
-        )
         return self._chat(
-            [prompt], max_tokens=max_tokens, temperature=0, logprobs=True, top_logprobs=20, **options
+            [prompt], max_tokens=max_tokens, temperature=0, logprobs=True, top_logprobs=20, **self._thinking
         )
 
     def scoring(self) -> Self:
@@ -283,14 +291,15 @@ class ServedModel(ChatModel):
         twin.has_scores = True
         twin.identity = self.identity | {"scores": "top tokens"}
         twin.notes = [*self.notes, "Scores come from the server's 20 top tokens, not from exact likelihoods."]
-        with suppress(Refused):
-            if reasoned(response := twin._top_tokens("Say yes.", 8)):
-                twin.identity["score_frame"] = "thinking off"
+        for thinking in ({}, *_THINKING_OFF):
+            twin._thinking = thinking
+            try:
                 response = twin._top_tokens("Say yes.", 8)
-            if dig(response, "choices", 0, "logprobs", "content", 0, "top_logprobs") and not reasoned(
-                response
-            ):
-                return twin
+            except Refused:
+                continue
+            if not reasoned(response):
+                return twin if dig(response, "choices", 0, "logprobs", "content", 0, "top_logprobs") else self
+            twin.identity["score_frame"] = "thinking off"
         return self
 
     def _echo(self, text: str, special: bool, written: int = 0, client: Any = None) -> list[Any]:
@@ -310,7 +319,9 @@ class ServedModel(ChatModel):
     def _probe(self) -> list[Any]:
         with self._explained():
             try:
-                return self._echo(_PROBE, True, client=self._quick)
+                # Ollama echoes nothing, and takes `max_tokens=0` to mean no limit. So we first ask for one token.
+                echoes = len(self._echo(_PROBE, True, 1, self._quick)) > 1
+                return self._echo(_PROBE, True, 0, self._quick) if echoes else []
             except self._openai.APIStatusError as error:
                 if error.status_code in _UNSUPPORTED:
                     return []

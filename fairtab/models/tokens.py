@@ -9,6 +9,7 @@ __all__ = ['Request', 'shared_length', 'Framer']
 import os
 from collections.abc import Sequence
 from datetime import date
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
@@ -44,6 +45,7 @@ _CLOCK = "{% macro strftime_now(form) %}{{ form|replace('%-', '%')" + _FILTERS +
 # %% ../../nbs/models/tokens.ipynb #51162db7
 _PROMPT = "\ue000prompt\ue000"
 _ANSWER = "\ue000answer\ue000"
+_ENDING = 64  # Characters
 
 
 class Framer:
@@ -56,6 +58,7 @@ class Framer:
         self.chat = bool(tokenizer.chat_template) and decoder_start is None
         special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
         self._defuse = defuser(special + tokenizer.all_special_tokens)
+        self._split_ending = lru_cache(64)(self._split)
         self.identity = {"template": fingerprint(tokenizer.chat_template, str(_DATE))}
         if self.chat:
             self._learn_template()
@@ -129,17 +132,24 @@ class Framer:
     def request(self, position: int, prompt: str, labels: Sequence[str], answer_prefix: str) -> Request:
         "The tokens for scoring `labels`."
         if self.decoder_start is not None:
-            return Request(position, *self._split(answer_prefix, *labels), self.tokens(prompt))
-        return Request(position, *self._split(self.frame(prompt) + answer_prefix, *labels))
+            _, context, endings = self._split_ending(answer_prefix, *labels)
+            return Request(position, context, endings, self.tokens(prompt))
+        text = self.frame(prompt) + answer_prefix
+        tokens = self._encode(text, not self.chat)
+        tail, kept, endings = self._split_ending(text[-_ENDING:], *labels)
+        n_merged = len(tail) - len(kept)
+        if len(kept) > 2 and tokens[-n_merged - 2 :] == tail[-n_merged - 2 :]:
+            return Request(position, tokens[: len(tokens) - n_merged], endings)
+        return Request(position, *self._split(text, *labels)[1:])
 
-    def _split(self, text: str, *labels: str) -> tuple[list[int], list[list[int]]]:
-        "The tokens that `text` keeps whichever label follows it, and each label's tokens after those."
+    def _split(self, text: str, *labels: str) -> tuple[list[int], list[int], list[list[int]]]:
+        "The tokens of `text`, those that it keeps whichever label follows, and each label's tokens after those."
         start = [] if self.decoder_start is None else [self.decoder_start]
         bare, *full = (
             start + self._encode(text + ending, not (self.chat or start)) for ending in ("", *labels)
         )
         split = min(shared_length(bare, *full), min(map(len, full)) - 1)
-        return bare[:split], [ids[split:] for ids in full]
+        return bare, bare[:split], [ids[split:] for ids in full]
 
     def unknown(self, tokens: Sequence[int]) -> int:
         "How many tokens stand for text that the vocabulary lacks. Some models reuse that token to end a turn."
@@ -154,7 +164,10 @@ class Framer:
         "Stop if the prompt and its answer cannot fit."
         if len(self.frame(prompt).encode()) * 2 + reply_tokens < self.limit:
             return  # Plainly short enough, and not worth tokenizing.
-        if (needed := len(self.tokens(prompt)) + reply_tokens) > self.limit:
+        self.check_length(len(self.tokens(prompt)) + reply_tokens)
+
+    def check_length(self, needed: int) -> None:
+        if needed > self.limit:
             raise FairtabError(
                 f"A prompt and its answer need {needed:,} tokens, but the model's context holds {self.limit:,}. "
                 "Use fewer examples, rows per batch or columns, `style='compact'`, or a model with a longer context."

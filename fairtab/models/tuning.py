@@ -53,11 +53,18 @@ def load_adapter(folder: Path) -> Tensor:
     return load_file(folder / "adapter_model.safetensors")["prompt_embeddings"]
 
 # %% ../../nbs/models/tuning.ipynb #3a9daf40
-def _tokens_that_fit(model: LocalModel) -> int:
-    "Activations take about 32 values a token for each hidden unit of each layer."
+_FLOAT16_LOSS_SCALE = 128
+
+
+def _training_budget(model: LocalModel) -> Budget:
+    "Activations take at most 32 values a token for each hidden unit of each layer. They get half of what is free."
     text = model.config.get_text_config()
     per_token = 32 * text.num_hidden_layers * text.hidden_size * model.net.config.dtype.itemsize
-    return int(free_memory(model.device) / 3 / per_token)
+    cards = {weight.device.index or 0 for weight in model.net.parameters()}
+    free = len(cards) * min(free_memory(model.device, card) for card in cards)
+    fitting = max(int(free / 2 / per_token), 1)
+    in_a_pass = min(model.budget.tokens, fitting)
+    return Budget(in_a_pass, held=fitting - in_a_pass)
 
 
 def backpropagate(
@@ -70,9 +77,9 @@ def backpropagate(
     budget: Budget | None = None,
 ) -> int:
     "Set `soft.grad` for one batch, and return the tokens computed."
-    budget = budget or Budget(model.budget.tokens, _tokens_that_fit(model))
+    budget = budget or _training_budget(model)
+    scale = _FLOAT16_LOSS_SCALE if model.net.config.dtype == torch.float16 else 1
     while True:
-        soft.grad = None
         try:
             passes = list(
                 model.passes(model.requests(prompts, labels, answer_prefix, len(soft)), budget, soft)
@@ -80,11 +87,13 @@ def backpropagate(
             likelihoods = {
                 i: row for done in passes for i, row in zip(done.positions, done.scores, strict=True)
             }
-            loss(torch.stack([likelihoods[i][1] - likelihoods[i][0] for i in range(len(prompts))])).backward()
+            scores = torch.stack([likelihoods[i][1] - likelihoods[i][0] for i in range(len(prompts))])
+            soft.grad = torch.autograd.grad(scale * loss(scores), soft)[0] / scale
             return sum(done.tokens for done in passes)
         except RuntimeError as error:
             passes = []  # Let go of the activations before trying again.
             likelihoods = {}
+            scores = torch.empty(0)
             budget.shrink(error, budget.tokens)
             model.budget.tokens = budget.tokens
 

@@ -6,6 +6,7 @@
 __all__ = []
 
 # %% ../../nbs/models/writing.ipynb #e6863f5e
+import re
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import Any
@@ -86,6 +87,9 @@ class Tape:
         return output.logits[:, -1]
 
 # %% ../../nbs/models/writing.ipynb #9fd49afa
+_ANNOUNCED = re.compile(FINAL, re.IGNORECASE)
+
+
 def _reason(tape: Tape, framer: Framer, waiting: list[list[int]], limits: list[int]) -> list[str]:
     ends = end_tokens(tape.net, framer)
     decode = framer.tokenizer.decode
@@ -100,13 +104,17 @@ def _reason(tape: Tape, framer: Framer, waiting: list[list[int]], limits: list[i
         for row in list(active):
             waiting[row] = [] if best[row] in ends else [best[row]]
             written[row] += waiting[row]
-            if not waiting[row] or len(written[row]) == limits[row] or FINAL in decode(written[row][-6:]):
+            if (
+                not waiting[row]
+                or len(written[row]) == limits[row]
+                or _ANNOUNCED.search(decode(written[row][-6:]))
+            ):
                 active.remove(row)
     texts = [decode(each, skip_special_tokens=True) for each in written]
     for row, text in enumerate(texts):
-        if limits[row] and FINAL not in text:
+        if limits[row] and not _ANNOUNCED.search(text):
             waiting[row] += framer.piece(f"\n{FINAL}")
-    return [text.partition(FINAL)[0] for text in texts]
+    return [_ANNOUNCED.split(text)[0] for text in texts]
 
 
 def _take_turn(

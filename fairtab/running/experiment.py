@@ -35,7 +35,7 @@ from fairtab.evaluation.records import FORMAT, Entry, Record, audits, flags_of, 
 from fairtab.evaluation.scorecard import regression
 from fairtab.evaluation.selection import changes, frozen, meets, pareto_front
 from fairtab.models.base import Model, Usage
-from fairtab.running.fit import Rule, check, cost_of, fit, open_model
+from fairtab.running.fit import Rule, check, cost_of, fit, open_model, tokens_to_compute
 from fairtab.running.methods import NO_MODEL, NOTEBOOKS, configure, load_method, method_edits
 from fairtab.running.result import Result
 from fairtab.running.saving import save_candidate
@@ -202,6 +202,22 @@ def _notes(rule: Rule, task: Task, settings: Settings, splits: dict[str, Rows]) 
         yield f"{task.objective.title.capitalize()} used labels: half of the pool's to fit, and the other half's to select."
 
 # %% ../../nbs/running/experiment.ipynb #af19bc49
+_LONG_RUN = 60  # Seconds
+
+
+def _announce_time(method: Method, model: Model, runs: list[tuple[Task, Settings]]) -> None:
+    "Say how long a local model's runs will take, unless they are short."
+    scale = runs[0][1].scale
+    if not model.has_weights or scale == "smoke":
+        return
+    tokens = sum(tokens_to_compute(method, task, model, settings) for task, settings in runs)
+    seconds = model.estimate_seconds(tokens) or 0
+    if seconds > _LONG_RUN or scale == "paper":
+        time_taken = f"{seconds / 3600:,.1f} hours" if seconds > 3600 else f"{seconds / 60:.0f} minutes"
+        said = f"{method.name}: about {tokens:,} tokens to compute, less any that are cached. That is roughly {time_taken}"
+        announce(f"{said} on {model.describe_device(explain=scale == 'paper')}")
+
+
 def _run_once(method: Method, data: Dataset, task: Task, model: Model | None, settings: Settings) -> Path:
     started = time.perf_counter()
     record = describe_run(method, data, task, model, settings)
@@ -257,6 +273,8 @@ def run(
     data = load_dataset("adult" if dataset is None else dataset)
     opened = open_model(method, settings, model)
     runs = list(checked_runs(method, data, opened, settings))
+    if opened:
+        _announce_time(method, opened, runs)
     folders = [
         _run_once(method, data, task, opened, each)
         for task, each in Bar(runs, desc=method.name, unit="run", disable=len(runs) == 1)

@@ -181,7 +181,7 @@ def execute(job: Job, runs_dir: Path) -> Done:
     try:
         method = load_method(job.method)
         data = load_dataset(job.settings.dataset)
-        model = open_model(method, job.settings)
+        model = open_model(method, job.settings, check_memory=False)  # The notebook's kernel needs the card.
         folders = [
             folder_name(describe_run(method, data, task, model, each))
             for task, each in checked_runs(method, data, model, job.settings)

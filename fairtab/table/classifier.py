@@ -399,7 +399,15 @@ class FairTabClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         model = None if method.learns else open_model(method, self._settings(), self.model)
         if model and memory.model:
             model = model.scoring() if "scores" in memory.model else model
-            keys = ("revision", "dtype", "template", "score_version", "score_frame")
+            keys = (
+                "revision",
+                "dtype",
+                "template",
+                "score_version",
+                "score_frame",
+                "integer_version",
+                "computes_in",
+            )
             if moved := [key for key in keys if model.identity.get(key) != memory.model.get(key)]:
                 warnings.warn(
                     f"The {' and '.join(moved)} of {model.identity['id']} changed since this was saved. Its cuts may no longer fit: fit again.",

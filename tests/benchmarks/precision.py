@@ -1,44 +1,55 @@
-"""`make bench-precision`: what `precision bfloat16` does to scores and decisions on Adult."""
+"""`make bench-precision`: what a lower precision does to zero-shot scores and decisions, on each dataset."""
 
+import argparse
 import os
-import sys
 import tempfile
-import time
 
 import numpy as np
 import pandas as pd
-from benchmarks.contenders import workloads
+from benchmarks.contenders import Fairtab, workloads
 from scipy.stats import spearmanr
 
+from fairtab.data.benchmarks import DATASETS
 from fairtab.models.registry import load_model
-from fairtab.running.methods import configure
-from fairtab.zeroshot import ask
-
-ROWS = 60
 
 
-def compared(alias):
-    template, prompts = workloads(configure("zeroshot", model=alias))
-    scores, seconds = [], []
-    for precision in ("float32", "bfloat16"):
-        model = load_model(alias, precision=precision)
-        ask(model, template, ["Warm up."])
-        started = time.perf_counter()
-        scores.append(ask(model, template, prompts["zero-shot"][:ROWS]).scores)
-        seconds.append(time.perf_counter() - started)
-    wide, narrow = scores
-    cut = np.quantile(wide, 0.75)
+def scores_of(alias, precision, datasets, n_rows):
+    model = load_model(alias, precision=precision)
+    for dataset in datasets:
+        template, prompts = workloads(alias, dataset)
+        yield Fairtab(model, template).score(prompts["zero-shot"][:n_rows])
+
+
+def compared(exact, rounded):
     return {
-        "speed over float32": seconds[0] / seconds[1],
-        "rank correlation": spearmanr(wide, narrow).statistic,
-        "largest change": np.abs(wide - narrow).max(),
-        "decisions changed, argmax": ((wide > 0) != (narrow > 0)).sum(),
-        "under a cut at the top quarter": ((wide > cut) != (narrow > cut)).sum(),
+        "rank correlation": spearmanr(exact, rounded).statistic,
+        "R²": np.corrcoef(exact, rounded)[0, 1] ** 2,
+        "sd of the scores": exact.std(),
+        "mean error": (rounded - exact).mean(),
+        "sd of the error": (rounded - exact).std(),
+        "argmax decisions changed": ((exact > 0) != (rounded > 0)).sum(),
     }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", default=["flan-t5-large", "smollm3-3b"])
+    parser.add_argument("--datasets", nargs="+", default=DATASETS)
+    parser.add_argument("--precision", default="8bit")
+    parser.add_argument("--rows", type=int, default=40)
+    args = parser.parse_args()
+    for alias in args.models:
+        both = (
+            list(scores_of(alias, each, args.datasets, args.rows)) for each in ("float32", args.precision)
+        )
+        table = pd.DataFrame(map(compared, *both), args.datasets)
+        print(
+            f"\n{alias}, {args.precision} against float32, {args.rows} rows\n{table.round(3).to_markdown()}",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as cache:
         os.environ["FAIRTAB_CACHE"] = cache
-        found = {alias: compared(alias) for alias in sys.argv[1:] or ["flan-t5-large", "smollm2-135m"]}
-    print(f"{ROWS} rows\n{pd.DataFrame(found).T.to_markdown()}")
+        main()

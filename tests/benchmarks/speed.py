@@ -1,116 +1,111 @@
-"""`make bench`: our scorer and soft-prompt step against other engines, in one run with cold caches.
+"""`make bench`: fairtab at each precision against other engines, in one run with cold caches.
 
-A shared machine's speed drifts more than the engines differ. So each rival first tries its settings,
-and its best then takes turns with fairtab. One rival is loaded at a time, so that a 3B model fits.
+A shared machine's speed drifts more than the engines differ. So every engine of a model stays loaded in a
+process of its own, and they take turns on the same rows. A rival keeps the best of its settings.
 """
 
 import argparse
 import os
-import shutil
-import sys
-from functools import partial
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from benchmarks.measuring import waiting
+from scipy.stats import spearmanr
+
+from fairtab.models.layers import _HAS_BFLOAT16
+
+SCORING = ("zero-shot", "4 examples")
+REFERENCE = "fairtab, float32"
 
 
-class Rival(NamedTuple):
-    contender: str  # A function in contenders.py or engines.py
-    sizes: list[int]  # The batch sizes to try
-    rows: int | None = None  # Fewer than ours, for a slow rival that shares nothing between rows
+class Engine(NamedTuple):
+    contender: str  # A class in contenders.py or engines.py
+    precision: str
+    settings: tuple[int, ...] = (0,)  # Those to try. Each class says what they mean.
+    jobs: tuple[str, ...] = SCORING
 
 
-class Race(NamedTuple):
-    model: str
-    workload: str
-    rows: int
-    rivals: dict[str, Rival]
-    ours: str = "ours"
-    rounds: int = 3
+OURS = {
+    f"fairtab, {precision}": Engine("Fairtab", precision, jobs=(*SCORING, "writing", "training"))
+    for precision in ("float32", "8bit", "bfloat16")
+    if precision != "bfloat16" or _HAS_BFLOAT16
+}
+RIVALS = {
+    "smollm3-3b": {  # CTranslate2 has no converter for this architecture.
+        "llama.cpp, Q8_0": Engine("LlamaCpp", "Q8_0", (1, 0), (*SCORING, "writing")),
+    },
+    "flan-t5-large": {
+        "llama.cpp, Q8_0": Engine("LlamaCpp", "Q8_0", (1, 0)),
+        "CTranslate2, float32": Engine("CTranslate2", "float32", (16, -4)),
+        "CTranslate2, int8": Engine("CTranslate2", "int8", (16, -4)),
+    },
+}
+SIZES = {  # Rows in a round, or for writing tokens
+    "smollm3-3b": {"zero-shot": 24, "4 examples": 6, "writing": 24, "training": 4},
+    "flan-t5-large": {"zero-shot": 48, "4 examples": 12, "training": 16},
+}
 
 
-PLAIN = "transformers"
-plain = partial(Rival, "transformers_in_batches")
-LLAMA_CPP = Rival("llama_cpp", [512])  # With flash attention, which is far faster here
-RACES = [
-    Race("flan-t5-large", "zero-shot", 32, {
-        PLAIN: plain([8], 8),
-        "CTranslate2": Rival("ctranslate2", [16, -8]),
-    }),
-    Race("smollm2-135m", "zero-shot", 16, {
-        PLAIN: plain([1], 4),
-        "lm-evaluation-harness": Rival("harness", [2], 2),
-        "CTranslate2": Rival("ctranslate2", [-1]),
-    }),
-    Race("smollm2-135m", "zero-shot", 4, {"peft": Rival("peft_step", [8])}, "our_step"),
-    Race("smollm3-3b", "zero-shot", 16, {
-        PLAIN: plain([1], 1),
-        "llama.cpp": LLAMA_CPP._replace(rows=3),
-    }, rounds=2),
-    Race("smollm3-3b", "4 examples", 2, {
-        PLAIN: plain([1], 1),
-        "llama.cpp": LLAMA_CPP._replace(rows=1),
-    }, rounds=2),
-]  # fmt: skip
-
-
-def run_race(race, rivals_python):
-    """A row for each rival. In a round all rivals and fairtab start from the same prompt."""
-    with waiting("benchmarks.contenders", race.model, race.ours) as ours:
-        for label, rival in race.rivals.items():
-            rows = rival.rows or race.rows
-            with waiting(
-                "benchmarks.contenders", race.model, rival.contender, python=rivals_python
-            ) as theirs:
-                size = rival.sizes[0]
-                if len(rival.sizes) > 1:
-                    size = max(
-                        rival.sizes, key=lambda size: theirs(race.workload, 100, rows // 2, size)["speed"]
-                    )
-                rounds = [
-                    (
-                        ours(race.workload, n * race.rows, race.rows, 0),
-                        theirs(race.workload, n * race.rows, rows, size),
-                    )
-                    for n in range(race.rounds)
-                ]
-            yield {"rival": label} | summarize(*map(pd.DataFrame, zip(*rounds, strict=True)), label == PLAIN)
-
-
-def summarize(ours, theirs, is_reference):
-    leads = ours["speed"] / theirs["speed"]
+def summarize(own, reference):
+    """`own` and `reference` have a row for each round."""
+    leads = reference["seconds"] / own["seconds"]
     row = {
-        "its rows a second": f"{theirs['speed'].median():.3g}",
-        "ours": f"{ours['speed'].median():.3g}",
-        "our lead": f"{leads.median():.2f} ({leads.min():.2f} to {leads.max():.2f})",
-        "its MB": round(theirs["peak MB"].max()),
-        "our MB": round(ours["peak MB"].max()),
+        "a second": f"{own['size'].sum() / own['seconds'].sum():.3g}",
+        "over float32": f"{reference['seconds'].sum() / own['seconds'].sum():.2f}",
+        "range": f"{leads.min():.2f} to {leads.max():.2f}",
+        "peak GB": f"{own['peak MB'].max() * 2**20 / 1e9:.1f}",
     }
-    if theirs["scores"].notna().all():
-        pairs = zip(ours["scores"], theirs["scores"], strict=True)
-        error = max(np.abs(np.subtract(own[: len(other)], other)).max() for own, other in pairs)
-        if is_reference and error > 1e-3:
-            sys.exit(f"fairtab's scores are {error} from plain float32.")
-        row["scores differ by"] = f"{error:.0e}"
+    if own["scores"].notna().all():
+        scores = [np.concatenate(each["scores"]) for each in (own, reference)]
+        row["rank correlation"] = f"{spearmanr(*scores).statistic:.3f}"
     return row
 
 
+def race(model, dataset, n_rounds, rivals_python):
+    with ExitStack() as running:
+        engines = OURS | RIVALS[model]
+        ask = {}
+        best = {}
+        for name, engine in engines.items():
+            arguments = (model, dataset, engine.contender, engine.precision)
+            ask[name] = running.enter_context(
+                waiting("benchmarks.contenders", *arguments, python=rivals_python)
+            )
+            loaded = ask[name]("loading", 0, 1, engine.settings[0])
+            print(f"{model}, {name}: loaded in {loaded['seconds']:.0f} seconds", flush=True)
+            best[name] = engine.settings[0]
+            if len(engine.settings) > 1:
+                trial = ("zero-shot", 100, SIZES[model]["zero-shot"] // 6)
+                seconds = {setting: ask[name](*trial, setting)["seconds"] for setting in engine.settings}
+                best[name] = min(seconds, key=seconds.get)
+        for job, size in SIZES[model].items():
+            rounds = {name: [] for name, engine in engines.items() if job in engine.jobs}
+            for n in range(n_rounds):
+                for name in list(rounds)[:: -1 if n % 2 else 1]:
+                    rounds[name].append(ask[name](job, n * size, size, best[name]))
+            reference = pd.DataFrame(rounds[REFERENCE])
+            table = pd.DataFrame(
+                {name: summarize(pd.DataFrame(own), reference) for name, own in rounds.items()}
+            )
+            unit = "tokens" if job == "writing" else f"rows of {dataset}"
+            print(f"\n{model}, {job}: {n_rounds} rounds of {size} {unit}")
+            print(table.T.to_markdown(disable_numparse=True), flush=True)
+
+
 def main():
-    models = list(dict.fromkeys(race.model for race in RACES))
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rivals", required=True, help="an environment with CTranslate2 and the harness")
-    parser.add_argument("--models", nargs="+", default=models, choices=models)
+    parser.add_argument(
+        "--rivals", required=True, help="an environment with CTranslate2 and llama-cpp-python"
+    )
+    parser.add_argument("--models", nargs="+", default=list(SIZES), choices=list(SIZES))
+    parser.add_argument("--dataset", default="german", help="fairtab was tuned on adult")
+    parser.add_argument("--rounds", type=int, default=2, choices=range(1, 5))
     args = parser.parse_args()
-    if not shutil.which("llama-server"):
-        sys.exit("llama-server is not on the path. conda-forge has it as llama.cpp.")
     os.environ["FAIRTAB_RIVALS"] = args.rivals
-    for race in RACES:
-        if race.model in args.models:
-            table = pd.DataFrame(run_race(race, f"{args.rivals}/bin/python")).fillna("")
-            title = f"{race.model}, {race.workload if race.ours == 'ours' else 'a soft-prompt step'}"
-            print(f"\n{title}\n{table.to_markdown(index=False, disable_numparse=True)}", flush=True)
+    for model in args.models:
+        race(model, args.dataset, args.rounds, f"{args.rivals}/bin/python")
 
 
 if __name__ == "__main__":
