@@ -109,11 +109,11 @@ def llama_server(name, folder, port, *flags):
 
 
 @contextmanager
-def ollama_server(name, folder, port):
+def ollama_server(name, folder, port, system):
     """`MODEL@URL` for `name` on an Ollama server, with its files in `folder` and its cloud features off."""
     url = f"http://127.0.0.1:{port}"
     convert(name, Path(folder, "model.gguf"))
-    Path(folder, "Modelfile").write_text("FROM ./model.gguf\n")
+    Path(folder, "Modelfile").write_text(f"FROM ./model.gguf\nSYSTEM {system}\n")
     own = {"HOME": str(folder), "OLLAMA_MODELS": str(Path(folder, "models")), "OLLAMA_HOST": url}
     environment = os.environ | own | {"OLLAMA_NO_CLOUD": "1", "OLLAMA_CONTEXT_LENGTH": "4096"}
     with _running(["ollama", "serve"], url, folder, environment):

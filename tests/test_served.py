@@ -210,10 +210,16 @@ def test_a_real_llama_cpp_server_that_is_crowded(tmp_path):
 
 @pytest.mark.full
 @pytest.mark.skipif(not shutil.which("ollama"), reason="needs Ollama, which conda-forge has")
-def test_every_method_that_a_server_can_run_on_a_real_ollama(tmp_path):
+def test_every_method_that_a_server_can_run_on_a_real_ollama(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "fairtab.models.served.THINKING_ROOM", 64
+    )  # So small a model would ramble through it.
     sizes = {"scale": "smoke", "style": "compact", "runs_dir": tmp_path / "runs", "concurrency": 2}
+    sizes |= {"n_test": 6, "n_validation": 4, "n_fresh": 4, "n_pool": 8}
     written = ("zeroshot", "fairprompt", "fewshot", "selfrefine")
-    with ollama_server(REAL, tmp_path, free_port()) as model:
+    # The model's own chat template adds this. Ollama uses a template of its own, which does not.
+    system = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
+    with ollama_server(REAL, tmp_path, free_port(), system) as model:
         results = {
             method: fairtab.run(method, model=model, **sizes) for method in (*written, "thresholds", "prior")
         }
@@ -221,7 +227,6 @@ def test_every_method_that_a_server_can_run_on_a_real_ollama(tmp_path):
             fairtab.run("softprompt", model=model, **sizes)
     for method, result in results.items():
         assert result.record["model"]["answers_by"] == ("generation" if method in written else "top tokens")
-        print(method, result.predictions["prediction"].notna().mean(), result.record["notes"])
         assert result.predictions["prediction"].notna().mean() > 0.5
     assert not results["selfrefine"].record["details"]["tally"]["rows that fell back to zero-shot"]
     served, local = results["thresholds"], fairtab.run("thresholds", model=REAL, **sizes)

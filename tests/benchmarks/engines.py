@@ -92,6 +92,7 @@ class LlamaCpp:
             0, prompt, self.template.labels, self.template.answer_prefix
         )
         if source:
+            self.api.llama_memory_clear(self.api.llama_get_memory(self.context), False)
             self._fill(source, 0, len(source))
             assert self.api.llama_encode(self.context, self.batch) == 0
             self.held = []
