@@ -16,8 +16,6 @@ chat --methods fairprompt -p n_test 60 -p iterations 2 -p n_placebos 1
 chat --methods fewshot -p n_test 60 -p n_pool 160 -p n_examples 1 -p shares 0,1 -p ablation False
 
 # The paper's methods with flan-t5-large, on the same 3,000 fresh rows of Adult. Their answers are there too.
-adult --methods fairprompt --models flan-t5-large -p n_fresh 3000 -p iterations 30 -p n_placebos 5 \
-  -p meta_model smollm2-1.7b -p halving True -p n_test 480
 soft() {
   adult --methods softprompt --models flan-t5-large -p n_fresh 3000 -p compare False -p n_test 200 \
     -p penalty "$1" -p seed "$2"
@@ -29,6 +27,10 @@ done
 adult --methods fewshot --models flan-t5-large -p n_fresh 3000 -p n_examples 4 -p shares 0,0.5,1 \
   -p n_pool 2000 -p n_test 400 -p ablation True
 if [ "${1:-}" = study ]; then exit; fi
+
+# The instructions on those rows. The stored answers do not cover this search.
+adult --methods fairprompt --models flan-t5-large -p n_fresh 3000 -p iterations 30 -p n_placebos 5 \
+  -p meta_model smollm2-1.7b -p halving True -p n_test 480
 
 # Their yardsticks, on those rows.
 adult --methods baselines prior -p n_fresh 3000

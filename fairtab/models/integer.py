@@ -11,13 +11,14 @@ import math
 import mmap
 import sys
 import weakref
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 import torch
 from torch import Tensor
+from transformers.activations import SiLUActivation
 
 from fairtab.core.interfaces import Array
 from fairtab.models.layers import Linear, product, slices
@@ -42,9 +43,9 @@ def _rotate(vector: Array, block: int) -> None:
 
 
 @numba.njit(fastmath=True, parallel=True)
-def _round(vectors: Array, block: int, largest: int, codes: Array, scales: Array) -> None:
+def _round(vectors: Array, factors: Array, block: int, largest: int, codes: Array, scales: Array) -> None:
     for row in numba.prange(len(vectors)):
-        vector = vectors[row].copy()
+        vector = vectors[row] * factors[row] if len(factors) else vectors[row].copy()
         _rotate(vector, block)
         # Without its sign bit a float sorts as an integer does, and that maximum is the faster one.
         bits = vector.view(np.int32)
@@ -65,8 +66,8 @@ class Rounded(NamedTuple):
     scales: Tensor
 
 
-def rounded(vectors: Tensor, largest: int = 127) -> Rounded:
-    "Each row of a matrix, rotated and then rounded to whole numbers of at most `largest`."
+def rounded(vectors: Tensor, largest: int = 127, factors: Tensor | None = None) -> Rounded:
+    "Each row of a matrix, times any `factors`, rotated and then rounded to whole numbers of at most `largest`."
     threads = torch.get_num_threads()
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
     if torch.get_num_threads() != threads:  # The two can share one pool, which Numba resizes as it starts.
@@ -74,7 +75,15 @@ def rounded(vectors: Tensor, largest: int = 127) -> Rounded:
     codes = torch.empty(vectors.shape, dtype=torch.uint8)
     scales = torch.empty(len(vectors), 1)
     block = math.gcd(vectors.shape[1], BLOCK)
-    _round(vectors.detach().float().contiguous().numpy(), block, largest, codes.numpy(), scales.numpy())
+    values = vectors.detach().float().contiguous().numpy()
+    _round(
+        values,
+        values[:0] if factors is None else factors.numpy(),
+        block,
+        largest,
+        codes.numpy(),
+        scales.numpy(),
+    )
     return Rounded(codes, scales)
 
 # %% ../../nbs/models/integer.ipynb #0063e54d
@@ -95,18 +104,18 @@ class IntegerMatrix:
         self.scales = scales.flatten()
         self._zero_points = torch.zeros(len(weight), dtype=torch.long)
 
+    def sums(self, codes: Tensor) -> Any:
+        "The product, but for the inputs' scales."
+        if not self.codes.is_mkldnn:
+            signed = codes - 128.0
+            return torch.cat([product(signed, part) for part in slices(self.codes)], 1) * self.scales
+        weights = (self.codes, self.scales, self._zero_points)
+        no_bias_or_activation: Any = (None, 1.0, 0, torch.float32, "none", [], "")
+        return torch.ops.onednn.qlinear_pointwise(codes, 1.0, 128, *weights, *no_bias_or_activation)
+
     def times(self, inputs: Rounded) -> Any:
         "About `inputs @ weight.T`, in float32."
-        if self.codes.is_mkldnn:
-            weights = (self.codes, self.scales, self._zero_points)
-            no_bias_or_activation: Any = (None, 1.0, 0, torch.float32, "none", [], "")
-            sums = torch.ops.onednn.qlinear_pointwise(
-                inputs.codes, 1.0, 128, *weights, *no_bias_or_activation
-            )
-        else:
-            signed = inputs.codes - 128.0
-            sums = torch.cat([product(signed, part) for part in slices(self.codes)], 1) * self.scales
-        return sums.mul_(inputs.scales)
+        return self.sums(inputs.codes).mul_(inputs.scales)
 
 # %% ../../nbs/models/integer.ipynb #f3a6f383
 class _LastRounding:
@@ -166,3 +175,29 @@ class IntegerLinear(Linear):
 
     def multiply(self, inputs: Tensor) -> Any:
         return _IntegerProduct.apply(inputs, self)
+
+# %% ../../nbs/models/integer.ipynb #4d2150ea
+_GATED = (
+    ("gate_proj", "up_proj", "down_proj", "act_fn"),
+    ("wi_0", "wi_1", "wo", "act"),
+)  # Llama's names, and T5's
+
+
+def _gated(
+    usual: Any, gate: IntegerLinear, up: IntegerLinear, down: IntegerLinear, activation: Any, inputs: Tensor
+) -> Any:
+    if torch.is_grad_enabled():
+        return usual(inputs)
+    given = _rounded_once(inputs)
+    middle = rounded(activation(gate.matrix.times(given)), factors=up.matrix.sums(given.codes))
+    return down.matrix.times(middle._replace(scales=middle.scales * given.scales)).view(inputs.shape)
+
+
+def fuse_gated_layers(net: Any) -> None:
+    "Only for an architecture whose layers of these names are known to compute that formula."
+    for layer in net.modules():
+        for names in _GATED:
+            *linear, activation = (getattr(layer, name, None) for name in names)
+            if all(type(each) is IntegerLinear and each.bias is None for each in linear):
+                in_place = torch.nn.SiLU(inplace=True) if type(activation) is SiLUActivation else activation
+                layer.forward = partial(_gated, layer.forward, *linear, in_place)

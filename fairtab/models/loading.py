@@ -263,6 +263,10 @@ class Checkpoint:
         kind = self.linear_kind()
         gelu = "none" if self.is_integer else "tanh"
         compute_wide(net, lambda layer: (kind if layer in rounded else Linear)(layer), gelu)
+        if self.is_integer and is_known:
+            from fairtab.models.integer import fuse_gated_layers
+
+            fuse_gated_layers(net)
         return net
 
 # %% ../../nbs/models/loading.ipynb #a4569d1e

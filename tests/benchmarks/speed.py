@@ -27,9 +27,10 @@ class Engine(NamedTuple):
     jobs: tuple[str, ...] = SCORING
 
 
+# 8bit loads first. Pages of the checkpoint that another process has mapped would count as its memory too.
 OURS = {
     f"fairtab, {precision}": Engine("Fairtab", precision, jobs=(*SCORING, "writing", "training"))
-    for precision in ("float32", "8bit", "bfloat16")
+    for precision in ("8bit", "float32", "bfloat16")
     if precision != "bfloat16" or _HAS_BFLOAT16
 }
 RIVALS = {
