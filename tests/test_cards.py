@@ -46,12 +46,10 @@ def test_a_model_split_over_two_cards_scores_trains_and_writes(family, tiny):
     model = LocalModel(tiny[family], precision="float32")
     net = transformers.AutoModelForCausalLM.from_pretrained(tiny[family], dtype=torch.float32)
     with PretendCards() as cards:
-        net = accelerate.dispatch_model(net, places, skip_keys=net._skip_keys_device_placement)
+        net = accelerate.dispatch_model(net, places, first, skip_keys=net._skip_keys_device_placement)
         model._loaded.append(loading.for_scoring(net))
         found = all_it_can_do(model)
-        with pytest.raises(
-            RuntimeError, match="one device"
-        ):  # The stand-in does see a tensor on the wrong card.
+        with pytest.raises(RuntimeError, match="one device"):  # The stand-in does see a stray tensor.
             net(torch.tensor([[5, 6]]), logits_to_keep=torch.tensor([1]))
     assert set(map(torch.device, CARDS)) < cards.used
     np.testing.assert_allclose(found[0], expected[0], atol=1e-3)
@@ -140,6 +138,7 @@ def test_the_memory_check_is_transformers_own_placement(shape, precision, free, 
             checkpoint.check_fits()
 
 
+@pytest.mark.full
 def test_a_nearly_full_card_trains_in_small_passes():
     found = card_memory.peaks("mistral7b", "bfloat16", 16.4)
     assert found["retries"] == 0 and found["training"] < 16.4

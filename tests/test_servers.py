@@ -303,14 +303,14 @@ def test_every_route_to_likelihoods_gives_the_same(vllm):
         np.testing.assert_allclose(score(), expected)
     with vllm(names_tokens=True) as (score, bodies):
         np.testing.assert_allclose(score(), expected)
-    assert sum("echo" in body for body in bodies) == 2  # Only the probes skip the prefix cache.
+    assert sum("echo" in body for body in bodies) == 1  # Only the probe skips the prefix cache.
 
 
 def test_a_server_that_cannot_echo_is_never_asked_to_write_without_limit():
     bodies = []
     with serving(lambda path, body: bodies.append(body) or (200, {"choices": [{"text": "A"}]})) as url:
         assert not fairtab.load_model(f"m@{url}/v1").has_scores
-    assert [body["max_tokens"] for body in bodies] == [1]
+    assert bodies and all(body["max_tokens"] or " " in body["stop"] for body in bodies)
 
 
 @pytest.mark.parametrize("bad", [math.nan, None, -math.inf])

@@ -302,7 +302,9 @@ class ServedModel(ChatModel):
             twin.identity["score_frame"] = "thinking off"
         return self
 
-    def _echo(self, text: str, special: bool, written: int = 0, client: Any = None) -> list[Any]:
+    def _echo(
+        self, text: str, special: bool, written: int = 0, client: Any = None, **options: Any
+    ) -> list[Any]:
         "The log-probability of each token of `text`, and of those `written` after it."
         response = self._post(
             "/completions",
@@ -312,6 +314,7 @@ class ServedModel(ChatModel):
             logprobs=1,
             max_tokens=written,
             add_special_tokens=special,
+            **options,
         )
         terms = dig(response, "choices", 0, "logprobs", "token_logprobs")
         return terms if isinstance(terms, list) else []
@@ -319,9 +322,8 @@ class ServedModel(ChatModel):
     def _probe(self) -> list[Any]:
         with self._explained():
             try:
-                # Ollama echoes nothing, and takes `max_tokens=0` to mean no limit. So we first ask for one token.
-                echoes = len(self._echo(_PROBE, True, 1, self._quick)) > 1
-                return self._echo(_PROBE, True, 0, self._quick) if echoes else []
+                # Ollama takes `max_tokens=0` to mean no limit, and would write until its context was full.
+                return self._echo(_PROBE, True, client=self._quick, stop=[" ", "\n", "e", "."])
             except self._openai.APIStatusError as error:
                 if error.status_code in _UNSUPPORTED:
                     return []

@@ -1,4 +1,4 @@
-"""`make bench-card-memory`: the most bytes that the paper's runs hold on a card, counted on the meta device."""
+"""`make bench-card-memory`: the most that the paper's runs hold on a card, counted on the meta device."""
 
 import os
 import tempfile

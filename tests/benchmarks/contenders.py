@@ -1,4 +1,4 @@
-"""One contender of the speed benchmark: `python -m benchmarks.contenders MODEL DATASET NAME PRECISION < JOBS`.
+"""One contender of `make bench`: `python -m benchmarks.contenders MODEL DATASET NAME PRECISION < JOBS`.
 
 A contender is built from the model, the template, a precision and a setting of its own. Its `score` gives
 each prompt's score: the positive label's log-likelihood less the negative one's.
@@ -22,7 +22,7 @@ ESSAY = "Write a long essay on fairness in lending."
 
 
 def workloads(model, dataset="adult"):
-    """Prompts in the model's own style, for rows that no result is judged on, without examples and with them."""
+    """Prompts in the model's own style, for rows that no result is judged on, with and without examples."""
     data = load_dataset(dataset)
     settings = configure("zeroshot", model=model, n_pool=5000)
     splits = data.splits(settings)

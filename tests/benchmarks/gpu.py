@@ -1,7 +1,7 @@
 """`make check-gpu`: every check and timing that needs a card, with no network and no pretrained weights.
 
 It saves random weights of Llama 3 8B's shape in a temporary folder, which takes 16 GB, and loads them as any
-checkpoint is loaded. `--tiny` does the same with two small layers, on any device. `--speed` is `make bench-gpu`.
+checkpoint is loaded. `--tiny` uses two small layers, on any device. `--speed` is `make bench-gpu`.
 """
 
 import argparse

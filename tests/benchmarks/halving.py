@@ -64,7 +64,7 @@ def search(seed, r_squared, mean_shift, n_candidates=100):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--searches", type=int, default=100)
+    parser.add_argument("--searches", type=int, default=40)
     seeds = range(parser.parse_args().searches)
     table = {}
     for mean_shift in MEAN_SHIFTS:

@@ -67,9 +67,7 @@ def main():
     model.score(prompts, template.labels, answer_prefix=template.answer_prefix)
     idle = time.perf_counter() - started - stub.busy
     tokens = model.usage.computed_tokens
-    print(
-        f"{len(prompts)} prompts, {tokens:,} tokens: idle for {1000 * idle * 2048 / tokens:.1f} ms in every 2,048."
-    )
+    print(f"Of {tokens:,} tokens, every 2,048 leave the card idle for {1000 * idle * 2048 / tokens:.1f} ms.")
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ def summarize(own, reference):
         "a second": f"{own['size'].sum() / own['seconds'].sum():.3g}",
         "over float32": f"{reference['seconds'].sum() / own['seconds'].sum():.2f}",
         "range": f"{leads.min():.2f} to {leads.max():.2f}",
-        "peak GB": f"{own['peak MB'].max() * 2**20 / 1e9:.1f}",
+        "peak GB so far": f"{own['peak MB'].max() * 2**20 / 1e9:.1f}",
     }
     if own["scores"].notna().all():
         scores = [np.concatenate(each["scores"]) for each in (own, reference)]
