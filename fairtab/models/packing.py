@@ -77,7 +77,9 @@ _Spine = list[list[Tensor]]  # For each stretch of the path, every layer's keys 
 def _start_of(spine: _Spine, length: int) -> _Spine:
     kept = []
     for stretch in spine:
-        if length > 0:
+        if length >= stretch[0].shape[2]:
+            kept.append(stretch)
+        elif length > 0:
             kept.append([state[:, :, :length] for state in stretch])
         length -= stretch[0].shape[2]
     return kept
