@@ -81,7 +81,7 @@ def test_the_optimizer_is_told_the_estimate_and_the_figures_say_what_is_one(tmp_
     ]
     np.testing.assert_allclose(*np.array(told, dtype=float), atol=0.03)
     figure = fairtab.Result(halved, tmp_path, [halved], fairtab.fairprompt.METHOD.plot).plot()
-    assert "estimates" in figure.get_supxlabel() and "An estimate of one" in [
+    assert "estimates" in figure.get_supxlabel() and "A candidate, estimated" in [
         text.get_text() for text in figure.axes[0].get_legend().get_texts()
     ]
     assert extreme_prompts([halved])["least fair"].item().endswith("estimated")

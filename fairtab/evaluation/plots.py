@@ -222,7 +222,7 @@ def _draw_candidates(axes: Any, record: Record, lowest: float) -> None:
             *tried.loc[estimated, ["DP", "accuracy"]].T.to_numpy(),
             "+",
             color=colour,
-            label="An estimate of one",
+            label="A candidate, estimated",
         )
     corners = np.flatnonzero(~estimated[front.index]).tolist()
     axes.plot(
