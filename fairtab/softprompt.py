@@ -137,9 +137,8 @@ def training_step(
     def loss(scores: Tensor) -> Tensor:
         found = loss_terms(scores - cut, batch, settings)
         total = found.pop("loss")
-        terms.update(
-            {name: term.item() for name, term in found.items()}
-        )  # A tensor would keep the graph alive.
+        # As numbers, since a tensor would keep a failed step's activations alive.
+        terms.update({name: term.item() for name, term in found.items()})
         return total
 
     prompts = [template.prompt(text) for text in batch.texts()]
