@@ -211,9 +211,7 @@ def test_a_real_llama_cpp_server_that_is_crowded(tmp_path):
 @pytest.mark.full
 @pytest.mark.skipif(not shutil.which("ollama"), reason="needs Ollama, which conda-forge has")
 def test_every_method_that_a_server_can_run_on_a_real_ollama(tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "fairtab.models.served.THINKING_ROOM", 64
-    )  # So small a model would ramble through it.
+    monkeypatch.setattr("fairtab.models.served.THINKING_ROOM", 64)  # Or it would ramble for minutes.
     sizes = {"scale": "smoke", "style": "compact", "runs_dir": tmp_path / "runs", "concurrency": 2}
     sizes |= {"n_test": 6, "n_validation": 4, "n_fresh": 4, "n_pool": 8}
     written = ("zeroshot", "fairprompt", "fewshot", "selfrefine")

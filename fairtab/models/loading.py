@@ -254,9 +254,8 @@ class Checkpoint:
         net.generation_config = loaded.generation_config
         if not self.is_integer:
             rounded = set(net.modules()) - {net.get_output_embeddings()}
-        elif (
-            self.config.is_encoder_decoder
-        ):  # Its decoder is little of the work, and would be most of the error.
+        elif self.config.is_encoder_decoder:
+            # Its decoder is little of the work, and would be most of the error.
             rounded = set(net.get_encoder().modules())
         else:
             rounded = set(net.modules())

@@ -152,7 +152,7 @@ def survey(jobs: Sequence[Job]) -> tuple[pd.DataFrame, list[str]]:
         ]
     total = Cost.total(costs)
     if fewest < total.prompts:
-        advice.append(f"With `-p halving True` the search sends as few as {fewest:,} prompts.")
+        advice.append(f"With `-p halving True` the search sends at most {fewest:,} prompts.")
     advice.append(
         f"{len(rows)} runs in {len(jobs)} notebooks. {total} A token is taken as four characters, before any sharing, caching or retries."
     )
