@@ -197,7 +197,8 @@ def fuse_gated_layers(net: Any) -> None:
     "Only for an architecture whose layers of these names are known to compute that formula."
     for layer in net.modules():
         for names in _GATED:
-            *linear, activation = (getattr(layer, name, None) for name in names)
-            if all(type(each) is IntegerLinear and each.bias is None for each in linear):
+            parts: list[Any] = [getattr(layer, name, None) for name in names]
+            gate, up, down, activation = parts
+            if all(type(each) is IntegerLinear and each.bias is None for each in (gate, up, down)):
                 in_place = torch.nn.SiLU(inplace=True) if type(activation) is SiLUActivation else activation
-                layer.forward = partial(_gated, layer.forward, *linear, in_place)
+                layer.forward = partial(_gated, layer.forward, gate, up, down, in_place)
